@@ -1,0 +1,156 @@
+"""Every repair of fairseq 0.12.2, applied in memory. Its files are never edited.
+
+A fix is a context manager around the execution of the fairseq module that it names.
+"""
+
+import dataclasses
+import functools
+import importlib
+import logging
+import os
+import shutil
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+Fix = Callable[[Any], Iterator[None]]
+FIXES: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] = {}
+PLUGIN = "cmlm_plugin"
+
+
+class RepairingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        with FIXES[self.name](module):
+            super().exec_module(module)
+
+
+def find_repaired(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    spec = PathFinder.find_spec(name, path) if name in FIXES else None
+    if spec is not None and spec.origin is not None:
+        spec.loader = RepairingLoader(name, spec.origin)
+    return spec
+
+
+def repairs(*modules: str) -> Callable[[Fix], Fix]:
+    def register(fix: Fix) -> Fix:
+        FIXES.update(dict.fromkeys(modules, contextmanager(fix)))
+        return fix
+
+    return register
+
+
+@repairs("fairseq.dataclass.configs", "fairseq.models.transformer.transformer_config")
+def allow_dataclass_defaults(module: Any) -> Iterator[None]:
+    """Python 3.11+ refuses unhashable defaults, and these configs have configs as defaults."""
+    stock = dataclasses.dataclass
+
+    def hashable_dataclass(cls: Any) -> Any:
+        cls = stock(cls)
+        cls.__hash__ = object.__hash__
+        return cls
+
+    # Other libraries load inside this window; they keep the real decorator's behaviour.
+    def dataclass(cls: Any = None, /, **options: Any) -> Any:
+        if cls is not None and cls.__module__ == module.__name__:
+            return hashable_dataclass(cls)
+        return stock(cls, **options)
+
+    dataclasses.dataclass = dataclass
+    try:
+        yield
+    finally:
+        dataclasses.dataclass = stock
+
+
+@repairs("fairseq.models.model_utils")
+def skip_torchscript(module: Any) -> Iterator[None]:
+    """Its helpers are decorated with torch.jit.script, which torch 2.16 lacks. They run without."""
+    import torch
+
+    stock = getattr(torch.jit, "script", None)
+    torch.jit.script = lambda function: function  # type: ignore[assignment,misc]
+    try:
+        yield
+    finally:
+        if stock is None:
+            del torch.jit.script
+        else:
+            torch.jit.script = stock
+
+
+@repairs("fairseq.modules.transformer_layer")
+def disable_encoder_fast_path(module: Any) -> Iterator[None]:
+    """The stock encoder's evaluation shortcut calls a torch kernel whose signature has changed."""
+    yield
+    module.TransformerEncoderLayerBase.can_use_fastpath = property(
+        lambda self: False, lambda self, value: None
+    )
+
+
+@repairs("fairseq.checkpoint_utils")
+def allow_stock_checkpoints(module: Any) -> Iterator[None]:
+    """torch.load admits only listed classes. Stock models save a Namespace and numpy counts."""
+    import numpy as np
+    import torch
+
+    rebuild_array: Any = np.empty(0).__reduce__()[0]
+    array_parts = [rebuild_array, np.ndarray, np.dtype, np.dtypes.Int64DType, np.dtypes.Float64DType]
+    torch.serialization.add_safe_globals([Namespace, *array_parts])
+    yield
+
+
+@repairs("fairseq.file_io")
+def copy_checkpoints_atomically(module: Any) -> Iterator[None]:
+    """checkpoint_last.pt is copied over the previous one, so a kill would leave neither."""
+    yield
+
+    def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        shutil.copyfile(src_path, dst_path + ".tmp")
+        Path(dst_path + ".tmp").replace(dst_path)
+        return True
+
+    if module.IOPathManager is None:  # with iopath, a path may be a URL
+        module.PathManager.copy = staticmethod(copy)
+
+
+@repairs("fairseq.utils")
+def find_plugin_by_name(module: Any) -> Iterator[None]:
+    """`--user-dir` is a path, which misses an editable install or another site-packages."""
+    yield
+    stock = module.import_user_module
+
+    @functools.wraps(stock)
+    def import_user_module(args: Any) -> None:
+        named = os.path.normpath(getattr(args, "user_dir", None) or ".") == PLUGIN
+        if named and not Path(PLUGIN, "__init__.py").exists():
+            importlib.import_module(PLUGIN)
+        else:
+            stock(args)
+
+    # The stock function keeps its memo on whatever its own name refers to.
+    module.import_user_module = import_user_module
+
+
+@repairs("fairseq.tasks.text_to_speech")
+def drop_tensorboardx_advice(module: Any) -> Iterator[None]:
+    """A speech task asks every command for tensorboardX. `--tensorboard-logdir` has its own say."""
+    logging.getLogger(module.__name__).addFilter(
+        lambda record: "install tensorboardX" not in record.getMessage()
+    )
+    yield
+
+
+# Warnings about fairseq's code, on which no user can act: (message, module that is blamed).
+NOISE: list[tuple[str, str]] = []
+
+
+@repairs("fairseq.dataclass.utils")
+def silence_known_warnings(module: Any) -> Iterator[None]:
+    yield
+    for message, blamed in NOISE:
+        warnings.filterwarnings("ignore", message, module=blamed)

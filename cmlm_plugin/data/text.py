@@ -1,0 +1,91 @@
+"""Reading raw text. Only LF ends a line, so that no other character can shift an alignment."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from io import BufferedIOBase
+from itertools import zip_longest
+from pathlib import Path
+
+from cmlm_plugin.errors import UsageError
+
+MAX_LINE_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 18
+
+
+def normalise_spaces(text: str) -> str:
+    return " ".join(text.split())
+
+
+def read_blocks(stream: BufferedIOBase, name: str) -> Iterator[list[str]]:
+    """Yield the lines that have arrived so far, so that a pipe is never kept waiting.
+
+    The lines before a bad one are yielded before the error is raised.
+    """
+    lines_read = 0
+    unfinished = b""
+    while (block := stream.read1(BLOCK_BYTES)) or unfinished:
+        *raw_lines, unfinished = (unfinished + (block or b"\n")).split(b"\n")
+        if len(unfinished) > MAX_LINE_BYTES:
+            raw_lines.append(unfinished)
+        lines: list[str] = []
+        for raw in raw_lines:
+            lines_read += 1
+            try:
+                lines.append(_decode(raw))
+            except UsageError as error:
+                yield lines
+                raise UsageError(f"{name}, line {lines_read}: {error}") from None
+        yield lines
+
+
+def _decode(raw: bytes) -> str:
+    if len(raw) > MAX_LINE_BYTES:
+        raise UsageError(f"longer than {MAX_LINE_BYTES:,} bytes. Put one sentence on each line.")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("not UTF-8 text. Convert the file, for example with iconv.") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a plain or .gz file."""
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+        try:
+            for lines in read_blocks(stream, str(path)):
+                yield from lines
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UsageError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+
+
+def read_pairs(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """Source and target sentences from two aligned files or from one tab-separated file."""
+    rows = _read_tsv(paths[0]) if len(paths) == 1 else _read_aligned(*paths)
+    for source, target in rows:
+        yield normalise_spaces(source), normalise_spaces(target)
+
+
+def _read_tsv(path: Path) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(read_lines(path), start=1):
+        source, tab, target = line.partition("\t")
+        if (source.strip() and not tab) or "\t" in target.rstrip():
+            columns = line.rstrip().count("\t") + 1
+            raise UsageError(
+                f"{path}, line {number}: expected 2 tab-separated columns, found {columns}. "
+                "Give source<TAB>target lines (cut -f1,2 drops other columns), or two files."
+            )
+        yield source, target
+
+
+def _read_aligned(source_path: Path, target_path: Path) -> Iterator[tuple[str, str]]:
+    source_count = target_count = 0
+    for source, target in zip_longest(read_lines(source_path), read_lines(target_path)):
+        source_count += source is not None
+        target_count += target is not None
+        if source is not None and target is not None:
+            yield source, target
+    if source_count != target_count:
+        raise UsageError(
+            f"{source_path} has {source_count:,} lines but {target_path} has {target_count:,}. "
+            "Line i of one must translate line i of the other."
+        )

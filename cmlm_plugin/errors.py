@@ -1,0 +1,25 @@
+"""Errors that the user can fix."""
+
+import sys
+from types import TracebackType
+
+
+class UsageError(ValueError):
+    """Bad flags or input. The message names the cause and the fix."""
+
+
+def report_without_traceback() -> None:
+    """End a command on one line when a UsageError is the cause. Other errors are untouched."""
+    previous_hook = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        # fairseq's trainer replaces an error from loading with a generic one, so look underneath.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, UsageError):
+            cause = cause.__context__
+        if cause is None:
+            previous_hook(kind, error, trace)
+        else:
+            print(f"error: {cause}", file=sys.stderr)
+
+    sys.excepthook = hook
