@@ -99,7 +99,13 @@ def allow_stock_checkpoints(module: Any) -> Iterator[None]:
     import torch
 
     rebuild_array: Any = np.empty(0).__reduce__()[0]
-    array_parts = [rebuild_array, np.ndarray, np.dtype, np.dtypes.Int64DType, np.dtypes.Float64DType]
+    array_parts = [
+        rebuild_array,
+        np.ndarray,
+        np.dtype,
+        np.dtypes.Int64DType,
+        np.dtypes.Float64DType,
+    ]
     torch.serialization.add_safe_globals([Namespace, *array_parts])
     yield
 
@@ -146,7 +152,15 @@ def drop_tensorboardx_advice(module: Any) -> Iterator[None]:
 
 
 # Warnings about fairseq's code, on which no user can act: (message, module that is blamed).
-NOISE: list[tuple[str, str]] = []
+NOISE = [
+    (r"hydra\.experimental\.\w+\(\) is no longer experimental", r"hydra\."),
+    (r"\s*The version_base parameter is not specified", r"(hydra|fairseq)\."),
+    (r"In '[\w/]+': Usage of deprecated keyword in package header", r"hydra\."),
+    (r"\s*'[\w/]+' is validated against ConfigStore schema", ""),
+    (r"\s*The strict flag in the compose API is deprecated", r"hydra\."),
+    (r"'pin_memory' argument is set as true but no accelerator", r"torch\."),
+    (r"`torch\.cuda\.amp\.\w+\(args\.\.\.\)` is deprecated", r"fairseq\."),
+]
 
 
 @repairs("fairseq.dataclass.utils")

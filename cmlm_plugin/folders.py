@@ -1,5 +1,6 @@
 """Output folders, and the names of the files that data folders and model folders share."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +8,37 @@ from pathlib import Path
 
 from cmlm_plugin.errors import UsageError
 
+MODEL_FILE = "model.pt"
 SENTENCEPIECE_FILE = "sentencepiece.bpe.model"
 
 
 def dictionary_file(language: str) -> str:
     return f"dict.{language}.txt"
+
+
+def existing_folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise UsageError(f"{path} is not a folder. Give the one that cmlm prepare wrote.")
+    return path
+
+
+def language_pair(folder: Path, source: str | None, target: str | None) -> tuple[str, str]:
+    """The two languages. One that is not given is read from the names of the folder's files."""
+    if source is None or target is None:
+        names = (
+            re.match(r"[^.]+\.(\w+)-(?!None\.)(\w+)\.", path.name) for path in folder.iterdir()
+        )
+        pairs = {name.groups() for name in names if name}
+        if len(pairs) != 1:
+            raise UsageError(f"{folder} does not tell the languages. Give -s SRC and -t TGT.")
+        first, second = pairs.pop()
+        if source == second or target == first:
+            first, second = second, first
+        source, target = source or first, target or second
+    for language in (source, target):
+        if not (folder / dictionary_file(language)).exists():
+            raise UsageError(f"{folder} has no {dictionary_file(language)}. Check -s and -t.")
+    return source, target
 
 
 @contextmanager

@@ -6,14 +6,16 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from cmlm_plugin.cli import prepare
+from cmlm_plugin.cli import average, prepare, translate
 from cmlm_plugin.errors import UsageError
 
-SUBCOMMANDS = {"prepare": prepare}
+SUBCOMMANDS = {"prepare": prepare, "average": average, "translate": translate}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = ArgumentParser(prog="cmlm", description="Helpers for Mask-Predict with fairseq.")
+    parser = ArgumentParser(
+        prog="cmlm", description="Helpers for Mask-Predict and MASS with fairseq."
+    )
     subparsers = parser.add_subparsers(dest="subcommand", required=True)
     for name, module in SUBCOMMANDS.items():
         summary = module.__doc__

@@ -1,19 +1,17 @@
-"""Turn raw parallel text into a SentencePiece model and binarised data."""
+"""Turn raw parallel or monolingual text into a SentencePiece model and binarised data."""
 
 import re
 import shutil
 import sys
 import tempfile
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq import options
-from fairseq_cli import preprocess
-
 from cmlm_plugin.cli.arguments import positive_int
 from cmlm_plugin.data import subwords
-from cmlm_plugin.data.text import read_pairs
+from cmlm_plugin.data.binarising import Texts, binarise
+from cmlm_plugin.data.text import normalise_spaces, read_lines, read_pairs
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import SENTENCEPIECE_FILE, new_folder
 
@@ -21,24 +19,31 @@ SPLITS = ("train", "valid", "test")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-s", "--source-lang", required=True, type=_language, metavar="SRC")
-    parser.add_argument("-t", "--target-lang", required=True, type=_language, metavar="TGT")
+    parser.add_argument("-s", "--source-lang", metavar="SRC", help="the pairs' first language")
+    parser.add_argument("-t", "--target-lang", metavar="TGT", help="the pairs' second language")
     for split in SPLITS:
         parser.add_argument(
             f"--{split}",
-            required=split != "test",
             nargs="+",
             type=Path,
             metavar="FILE",
-            help="a source file and a target file, or one source<TAB>target file; plain or .gz",
+            help=f"{split} pairs: a source and a target file, or one TSV; plain or .gz",
         )
+    parser.add_argument(
+        "--mono",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("LANG", "FILE"),
+        help="a language and its train [valid [test]] text, for MASS; once for each language",
+    )
     parser.add_argument("--out", required=True, type=Path, help="the data folder to create")
     pieces = parser.add_mutually_exclusive_group()
     pieces.add_argument(
         "--vocab-size",
         type=positive_int,
         default="8000",
-        help="BPE pieces, shared by both languages (default: %(default)s)",
+        help="BPE pieces, shared by all languages (default: %(default)s)",
     )
     pieces.add_argument(
         "--sentencepiece-model",
@@ -52,52 +57,58 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    languages = (args.source_lang, args.target_lang)
-    if args.source_lang == args.target_lang:
-        raise UsageError("the two languages need different names, such as -s src -t tgt.")
-    splits = {split: getattr(args, split) for split in SPLITS if getattr(args, split)}
-    for split, paths in splits.items():
-        if len(paths) > 2:
-            raise UsageError(f"--{split} takes two aligned files or one TSV, not {len(paths)}.")
-
+    pairs = {split: getattr(args, split) for split in SPLITS if getattr(args, split)}
+    _check_flags(args, pairs)
     with new_folder(args.out) as out, tempfile.TemporaryDirectory(dir=out) as scratch:
-        texts = {
-            split: [Path(scratch, f"{split}.{language}.raw") for language in languages]
-            for split in splits
-        }
-        for split, paths in splits.items():
-            _write_clean_pairs(split, paths, *texts[split])
+        corpora = []
+        if pairs:
+            corpora.append(Texts(Path(scratch), (args.source_lang, args.target_lang), [*pairs]))
+            for split, paths in pairs.items():
+                _write_pairs(split, paths, *corpora[-1].files(split))
+        for language, *names in args.mono:
+            corpora.append(Texts(Path(scratch), (language,), SPLITS[: len(names)]))
+            for split, name in zip(SPLITS, names, strict=False):
+                _write_lines(f"{split} {language}", Path(name), *corpora[-1].files(split))
 
         model_path = out / SENTENCEPIECE_FILE
         if args.sentencepiece_model:
             shutil.copyfile(args.sentencepiece_model, model_path)
         else:
+            texts = [
+                text for one in corpora if "train" in one.splits for text in one.files("train")
+            ]
             subwords.learn_model(
-                texts["train"], model_path, vocab_size=args.vocab_size, workers=args.workers
+                texts, model_path, vocab_size=args.vocab_size, workers=args.workers
             )
         model = subwords.load_model(args.sentencepiece_model or model_path)
-        for pair in texts.values():
-            for text in pair:
-                subwords.segment_file(model, text, text.with_suffix(""), workers=args.workers)
-        dictionary = Path(scratch, "dictionary")
-        subwords.write_dictionary(model, dictionary)
-
-        flags = [f"--{split}pref={Path(scratch, split)}" for split in splits]
-        flags += [f"--source-lang={args.source_lang}", f"--target-lang={args.target_lang}"]
-        flags += [f"--srcdict={dictionary}", "--joined-dictionary", f"--destdir={out}"]
-        flags += [f"--workers={args.workers}"]
-        _run_fairseq_preprocess(flags)
+        for corpus in corpora:
+            binarise(corpus, model, out, workers=args.workers)
     print(f"wrote {args.out} ({len(model):,} pieces)", file=sys.stderr)
 
 
-def _language(name: str) -> str:
-    # fairseq reads the pair back from file names such as train.de-en.de.bin.
-    if not re.fullmatch(r"\w+", name):
-        raise ArgumentTypeError(f"use only letters, digits and _ (as in pt_BR), got {name!r}")
-    return name
+def _check_flags(args: Namespace, pairs: dict[str, list[Path]]) -> None:
+    if not (args.train or args.mono or (pairs and args.sentencepiece_model)):
+        raise UsageError("give text to train on, with --train or --mono.")
+    pair = [name for name in (args.source_lang, args.target_lang) if name is not None]
+    if pair and not pairs:
+        raise UsageError("-s and -t name the languages of --train, --valid and --test. Drop them.")
+    if pairs and len(set(pair)) != 2:
+        raise UsageError("pairs need two languages with different names, such as -s de -t en.")
+    for split, paths in pairs.items():
+        if len(paths) > 2:
+            raise UsageError(f"--{split} takes two aligned files or one TSV, not {len(paths)}.")
+    monolingual = [language for language, *_ in args.mono]
+    if len(set(monolingual)) < len(monolingual) or any(not 2 <= len(one) <= 4 for one in args.mono):
+        raise UsageError("give --mono LANG TRAIN [VALID [TEST]] once for each language.")
+    for language in pair + monolingual:
+        # fairseq reads the languages back from file names such as train.de-en.de.bin.
+        if not re.fullmatch(r"\w+", language):
+            raise UsageError(
+                f"a language has only letters, digits and _ (pt_BR), not {language!r}."
+            )
 
 
-def _write_clean_pairs(split: str, paths: Sequence[Path], sources: Path, targets: Path) -> None:
+def _write_pairs(split: str, paths: Sequence[Path], sources: Path, targets: Path) -> None:
     kept = dropped = 0
     with (
         sources.open("w", encoding="utf-8") as source_file,
@@ -116,8 +127,14 @@ def _write_clean_pairs(split: str, paths: Sequence[Path], sources: Path, targets
     print(f"{split}: {kept:,} pairs{note}", file=sys.stderr)
 
 
-def _run_fairseq_preprocess(flags: list[str]) -> None:
-    # Its report goes to preprocess.log in the data folder and not to the screen.
-    preprocess.logger.propagate = False
-    preprocess.logger.setLevel("INFO")
-    preprocess.main(options.get_preprocessing_parser().parse_args(flags))
+def _write_lines(name: str, path: Path, clean: Path) -> None:
+    """Empty lines are kept, because they separate documents."""
+    total = empty = 0
+    with clean.open("w", encoding="utf-8") as clean_file:
+        for line in map(normalise_spaces, read_lines(path)):
+            clean_file.write(line + "\n")
+            total += 1
+            empty += not line
+    if total == empty:
+        raise UsageError(f"--mono {path} holds no text.")
+    print(f"{name}: {total:,} lines" + (f", {empty:,} empty" if empty else ""), file=sys.stderr)

@@ -55,7 +55,9 @@ def read_lines(path: Path) -> Iterator[str]:
             for lines in read_blocks(stream, str(path)):
                 yield from lines
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise UsageError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+            raise UsageError(
+                f"{path} is not a whole gzip file ({error}). Fetch it again."
+            ) from None
 
 
 def read_pairs(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:

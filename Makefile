@@ -1,0 +1,36 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Recipes read these from the environment, which keeps paths with spaces whole.
+export DATA MONO RUN
+
+.PHONY: demo test lint multi30k mass bench
+
+demo: .venv/ready
+	examples/demo.sh
+
+multi30k: .venv/ready
+	examples/multi30k.sh
+
+mass: .venv/ready
+	examples/mass.sh
+
+bench: .venv/ready
+	python benchmarks/decoding_speed.py --out runs/bench/decoding.json
+
+test: .venv/ready
+	pytest
+
+lint: .venv/ready
+	ruff check .
+	ruff format --check .
+	mypy
+
+.venv/ready: setup.py constraints.txt
+	@command -v $(firstword $(CXX)) >/dev/null || { \
+	  echo "error: fairseq is built from source and needs a C++ compiler, but $(CXX) was not found." ;\
+	  echo "Install one: apt install g++, dnf install gcc-c++, or xcode-select --install." ;\
+	  exit 1; } >&2
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/pip install --quiet --no-deps fairseq==0.12.2
+	touch $@

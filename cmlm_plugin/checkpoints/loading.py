@@ -1,0 +1,31 @@
+"""Opening a checkpoint without running anything in it."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cmlm_plugin.errors import UsageError
+from cmlm_plugin.models.stamp import check_format
+
+Checkpoint = dict[str, Any]
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """The tensors are memory-mapped, so those that are never used cost nothing."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except FileNotFoundError:
+        raise
+    except pickle.UnpicklingError:
+        raise UsageError(
+            f"{path} holds more than tensors and settings, so it is not loaded."
+        ) from None
+    except (RuntimeError, OSError, EOFError):
+        raise UsageError(f"{path} is not a checkpoint, or is cut short.") from None
+    try:
+        check_format(checkpoint.get("model", {}) if isinstance(checkpoint, dict) else {})
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return checkpoint

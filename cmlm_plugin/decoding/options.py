@@ -1,0 +1,109 @@
+"""fairseq's generation flags: each one is applied or refused by name."""
+
+from dataclasses import fields
+from types import SimpleNamespace
+from typing import Any
+
+from fairseq.dataclass.configs import GenerationConfig
+
+from cmlm_plugin.decoding.generator import MaskPredictOptions
+from cmlm_plugin.decoding.schedule import Passes
+from cmlm_plugin.errors import UsageError
+from cmlm_plugin.flags import flag_name, require_at_least
+
+STOCK_DEFAULTS = {
+    field.name: field.default for field in fields(GenerationConfig) if field.name != "_name"
+}
+# With fairseq's defaults we could not tell whether these flags were given. Its cap of 200 tokens
+# would cut long translations short, and its 10 passes would cap a rule such as T=N.
+NOT_GIVEN = -(1 << 30)
+UNSET_BY_DEFAULT = {"max_len_b": NOT_GIVEN, "iter_decode_max_iter": NOT_GIVEN}
+
+# The commands apply the last two themselves.
+COMMON = {"beam", "nbest", "min_len", "max_len_a", "max_len_b", "sacrebleu", "no_seed_provided"}
+# No pass is ever skipped, so the second always holds.
+PASSES = {"iter_decode_max_iter", "iter_decode_force_max_iter"}
+MASK_PREDICT = COMMON | PASSES | {"iter_decode_with_beam", "print_step", "retain_iter_history"}
+BEAM_SEARCH = COMMON | {
+    "match_source_len",
+    "unnormalized",
+    "lenpen",
+    "unkpen",
+    "score_reference",
+    "prefix_size",
+    "no_repeat_ngram_size",
+    "sampling",
+    "sampling_topk",
+    "sampling_topp",
+    "constraints",
+    "temperature",
+    "diverse_beam_groups",
+    "diverse_beam_strength",
+    "diversity_rate",
+    "lm_path",
+    "lm_weight",
+}
+
+
+def read_flags(args: Any, supported: set[str], decoder_name: str) -> SimpleNamespace:
+    """Every generation flag's value. `--eval-bleu` passes only the ones that it was given."""
+    defaults = STOCK_DEFAULTS | UNSET_BY_DEFAULT
+    values = {name: getattr(args, name, default) for name, default in defaults.items()}
+    for name, value in values.items():
+        if name not in supported and value not in (defaults[name], STOCK_DEFAULTS[name]):
+            raise UsageError(f"{flag_name(name)} does not work with {decoder_name}. Drop it.")
+    flags = SimpleNamespace(**values)
+    require_at_least(1, flags, "beam", "nbest", "iter_decode_with_beam")
+    require_at_least(0, flags, "min_len", "max_len_a")
+    if flags.iter_decode_with_beam > 1:
+        flags.beam = flags.iter_decode_with_beam
+    if flags.nbest > flags.beam:
+        raise UsageError(f"--nbest {flags.nbest} needs --beam {flags.nbest} or more.")
+    if flags.max_len_b == NOT_GIVEN:
+        flags.max_len_b = STOCK_DEFAULTS["max_len_b"] if flags.max_len_a else None
+    return flags
+
+
+def _passes(flags: SimpleNamespace, by_length: str | None) -> Passes:
+    if flags.iter_decode_max_iter == NOT_GIVEN:
+        return Passes(None if by_length else STOCK_DEFAULTS["iter_decode_max_iter"], by_length)
+    require_at_least(1, flags, "iter_decode_max_iter")
+    return Passes(flags.iter_decode_max_iter, by_length)
+
+
+def mask_predict_options(
+    args: Any, *, passes_by_length: str | None, gold_length: bool, max_positions: int
+) -> MaskPredictOptions:
+    flags = read_flags(args, MASK_PREDICT, "mask-predict")
+    if flags.min_len >= max_positions:
+        raise UsageError(f"--min-len must be below the model's limit of {max_positions} tokens.")
+    if gold_length and (flags.nbest > 1 or flags.min_len > 1 or flags.max_len_b is not None):
+        raise UsageError("--gold-length fixes the length. Drop --nbest, --min-len and --max-len-*.")
+    return MaskPredictOptions(
+        passes=_passes(flags, passes_by_length),
+        candidates=flags.beam,
+        nbest=flags.nbest,
+        min_len=flags.min_len,
+        max_len_a=flags.max_len_a,
+        max_len_b=flags.max_len_b,
+        gold_length=gold_length,
+        keep_history=flags.retain_iter_history,
+    )
+
+
+def beam_search_flags(args: Any) -> SimpleNamespace:
+    flags = read_flags(args, BEAM_SEARCH, "a left-to-right model")
+    if flags.max_len_b is None:
+        # Beam search needs some cap for a model that never stops. This one cuts no translation.
+        flags.max_len_a, flags.max_len_b = 2, STOCK_DEFAULTS["max_len_b"]
+    return flags
+
+
+def span_filling_passes(args: Any, left_to_right: bool, by_length: str | None) -> Passes:
+    supported = {"beam", "no_seed_provided"} | (set() if left_to_right else PASSES)
+    flags = read_flags(args, supported, "this pre-trained model")
+    if flags.beam > 1:
+        raise UsageError("a span is filled without a beam. Drop --beam.")
+    if left_to_right and by_length:
+        raise UsageError("--iter-decode-by-length does not work with a left-to-right model.")
+    return _passes(flags, by_length)

@@ -1,0 +1,155 @@
+"""The network as a fairseq model."""
+
+from argparse import ArgumentParser
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.dataclass.utils import gen_parser_from_dataclass
+from fairseq.models import BaseFairseqModel
+from torch import Tensor
+
+from cmlm_plugin.errors import UsageError
+from cmlm_plugin.models.config import ModelConfig, ModelFlags, languages, stack_settings
+from cmlm_plugin.models.stamp import Stamp, check_format
+from cmlm_plugin.models.transfer import fit_weights
+from cmlm_plugin.modules.decoder import Decoder, Frame
+from cmlm_plugin.modules.encoder import Encoder
+from cmlm_plugin.modules.length import LengthHead
+from cmlm_plugin.modules.padding import pad_on_right, within
+
+
+@dataclass(frozen=True)
+class Prediction:
+    predicted: Tensor  # [B, N], true at the M positions that the logits are for
+    logits: Tensor  # [M, V]
+    length_log_probs: Tensor | None  # [B, max_target + 1], where the length is predicted
+
+
+class CMLMModel(BaseFairseqModel):
+    """One network, with the same parameter names, for CMLM, left-to-right and MASS training."""
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        # From the common flags: a size whose default is True would get a flag that turns it off.
+        gen_parser_from_dataclass(parser, ModelFlags(), delete_default=True)
+
+    @classmethod
+    def build_model(cls, cfg: ModelConfig, task: Any) -> "CMLMModel":
+        if not hasattr(task, "dictionary_paths"):
+            raise UsageError(f"a {cfg._name} model needs --task {cfg.trained_by or 'cmlm'}.")
+        return cls(cfg, task)
+
+    def __init__(self, cfg: ModelConfig, task: Any) -> None:
+        super().__init__()
+        dictionaries = {"encoder": task.source_dictionary, "decoder": task.target_dictionary}
+        source, target = (stack_settings(cfg, *side) for side in dictionaries.items())
+        fast = not cfg.paper_network
+        if source.width != target.width and (fast or cfg.share_all_embeddings):
+            raise UsageError("--decoder-embed-dim must equal --encoder-embed-dim.")
+        if cfg.share_all_embeddings and task.source_dictionary != task.target_dictionary:
+            raise UsageError(
+                "--share-all-embeddings needs one dictionary for both languages. "
+                "Binarise with cmlm prepare or --joined-dictionary, or drop the flag."
+            )
+
+        self.left_to_right: bool = cfg.left_to_right
+        self.predicts_length = cfg.trained_by == "cmlm" and not cfg.left_to_right
+        self.dictionary_paths = task.dictionary_paths()
+        self.version_stamp = Stamp(
+            dictionaries, {side: languages(cfg, side) for side in dictionaries}
+        )
+        length_head = LengthHead(
+            source.width,
+            max_source=source.max_positions,
+            max_target=target.max_positions,
+            offsets=fast,
+        )
+        self.encoder = Encoder(source, length_head)
+        self.decoder = Decoder(
+            target,
+            source_width=source.width,
+            length_cues=fast,
+            embed_tokens=self.encoder.embed_tokens if cfg.share_all_embeddings else None,
+            tie_output=cfg.share_all_embeddings or cfg.share_decoder_input_output_embed,
+        )
+        # Distributed training waits for a gradient from every parameter that is not frozen.
+        for length_only in (length_head.embed_offsets, self.decoder.length_cues):
+            if length_only is not None:
+                length_only.requires_grad_(self.predicts_length)
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        prev_output_tokens: Tensor,
+        positions: Tensor | None = None,
+        source_languages: Tensor | None = None,
+        target_languages: Tensor | None = None,
+    ) -> Prediction:
+        """Predict the masked target tokens, or all of them when left-to-right.
+
+        `positions` places a MASS span, which must be padded on the right, in its sentence.
+        """
+        pad = self.decoder.settings.pad
+        encoding = self.encoder(src_tokens, source_languages)
+        tokens = pad_on_right(prev_output_tokens, pad)
+        lengths = tokens.ne(pad).sum(dim=1)
+        if self.predicts_length:
+            frame = self.decoder.sentence_frame(encoding, lengths.unsqueeze(1), tokens.size(1))
+        else:
+            frame = self.open_frame(lengths, tokens.size(1), positions, target_languages)
+        wanted = self._predicted(tokens).flatten().nonzero().squeeze(1)
+        states = self.decoder(tokens, frame, self.decoder.read(encoding), wanted=wanted)
+        return Prediction(
+            self._predicted(prev_output_tokens),
+            self.decoder.logits(states),
+            self.encoder.predict_lengths(encoding) if self.predicts_length else None,
+        )
+
+    def open_frame(
+        self, lengths: Tensor, width: int, positions: Tensor | None, languages: Tensor | None
+    ) -> Frame:
+        steps = torch.arange(width, device=lengths.device)
+        if self.left_to_right:
+            visible = steps <= steps.unsqueeze(1)
+        else:
+            visible = within(lengths, width)[:, None, None]
+        return self.decoder.frame(
+            steps[None] if positions is None else positions, visible, languages
+        )
+
+    def _predicted(self, tokens: Tensor) -> Tensor:
+        settings = self.decoder.settings
+        return tokens.ne(settings.pad) if self.left_to_right else tokens.eq(settings.mask)
+
+    def max_positions(self) -> tuple[int, int]:
+        return self.encoder.settings.max_positions, self.decoder.settings.max_positions
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor], strict: bool = True, **options: Any
+    ) -> Any:
+        check_format(state_dict)
+        for side, path in self.dictionary_paths.items():
+            if not self.version_stamp.matches_dictionary(state_dict, side):
+                raise UsageError(
+                    f"{path} is not the dictionary that the checkpoint was trained with. Binarise "
+                    "with that one: cmlm prepare --sentencepiece-model, or fairseq-preprocess "
+                    "--srcdict and --tgtdict."
+                )
+        fitted = fit_weights(state_dict, self.state_dict())
+        return super().load_state_dict(fitted, strict, **options)
+
+    def prepare_for_inference_(self, cfg: Any) -> None:
+        # fairseq's commands accept these and then do nothing with them.
+        unapplied = {
+            "--bf16": cfg.common.bf16,
+            "--amp": cfg.common.amp,
+            "--num-shards": cfg.dataset.num_shards > 1,
+            "--quantization-config-path": cfg.common.quantization_config_path,
+        }
+        for name, given in unapplied.items():
+            if given:
+                raise UsageError(f"{name} has no effect on decoding. Drop it.")
+        super().prepare_for_inference_(cfg)

@@ -1,0 +1,102 @@
+"""What the plugin's tasks share: checks on the model, the criterion and the flags."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Optional
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask
+from omegaconf import II
+from torch import Tensor, nn
+
+from cmlm_plugin.data.symbols import encode_pieces
+from cmlm_plugin.data.text import normalise_spaces
+from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
+from cmlm_plugin.decoding.schedule import RULE_NAMES
+from cmlm_plugin.errors import UsageError
+from cmlm_plugin.flags import flag, flag_name
+from cmlm_plugin.models.architectures import ARCHITECTURES
+from cmlm_plugin.models.cmlm import CMLMModel
+from cmlm_plugin.models.config import ModelConfig
+
+
+# fairseq-interactive accepts these and then does nothing with them.
+GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference", "lm_path")
+
+
+@dataclass
+class SharedTaskConfig(FairseqDataclass):
+    iter_decode_by_length: Optional[str] = flag(
+        None, f"passes as a function of the output's length N: {RULE_NAMES}"
+    )
+    seed: int = II("common.seed")
+
+
+class PluginTask(FairseqTask):
+    name: str
+    left_to_right = False  # the model's mode, once one is built
+    lines_read = 0  # by fairseq-interactive
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        parser.set_defaults(**UNSET_BY_DEFAULT)
+
+    def dictionary_paths(self) -> dict[str, str]:
+        """The dictionary files of the "encoder" and the "decoder", for error messages."""
+        raise NotImplementedError
+
+    def configure_model(self, cfg: ModelConfig) -> None:
+        """Record in a new model's config what the task decides."""
+        cfg.trained_by = self.name
+        cfg.max_source_positions, cfg.max_target_positions = self.max_positions()
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> CMLMModel:
+        if cfg._name not in ARCHITECTURES:
+            raise UsageError(
+                f"--task {self.name} does not work with {cfg._name} models. "
+                f"It needs --arch {', '.join(ARCHITECTURES)}."
+            )
+        if cfg.trained_by is None:
+            self.configure_model(cfg)
+        elif cfg.trained_by != self.name:
+            raise UsageError(f"this checkpoint needs --task {cfg.trained_by}, not {self.name}.")
+        model = super().build_model(cfg, from_checkpoint)
+        self.left_to_right = model.left_to_right
+        self.max_source_tokens = min(self.max_positions()[0], model.max_positions()[0])
+        return model
+
+    def build_criterion(self, cfg: Any) -> nn.Module:
+        if cfg._name != "cmlm_loss":
+            raise UsageError(f"--task {self.name} needs --criterion cmlm_loss, not {cfg._name}.")
+        return super().build_criterion(cfg)
+
+    @staticmethod
+    def refuse_generate_only_flags(args: Any) -> None:
+        for name in GENERATE_ONLY:
+            if getattr(args, name, None):
+                raise UsageError(f"{flag_name(name)} works only in fairseq-generate. Drop it.")
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        sentences = []
+        for line in lines:
+            self.lines_read += 1
+            pieces = self.segment(normalise_spaces(line.removeprefix("\ufeff")), encode_fn)
+            sentences.append(torch.tensor(self.source_ids(pieces, self.lines_read)))
+        return sentences, [len(sentence) for sentence in sentences]
+
+    def segment(self, line: str, encode_fn: Callable[[str], str]) -> list[str]:
+        return encode_fn(line).split()
+
+    def source_ids(self, pieces: list[str], line_number: int) -> list[int]:
+        """The encoder's input for a line of a user's text."""
+        if len(pieces) >= self.max_source_tokens:
+            raise UsageError(
+                f"line {line_number} has {len(pieces):,} tokens, and the limit is "
+                f"{self.max_source_tokens - 1:,}. Split it into sentences."
+            )
+        return [*encode_pieces(self.source_dictionary, pieces), self.source_dictionary.eos()]

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# From raw parallel text to a scored model folder. It downloads Multi30k, or takes any corpus:
+#
+#   DATA=my_corpus SRC=fr TGT=en RUN=runs/mine examples/multi30k.sh [more fairseq-train flags]
+#
+# DATA holds train, valid and test, each as SPLIT.SRC and SPLIT.TGT or as SPLIT.tsv, plain or .gz.
+# Run it again after an interruption and it resumes.
+source "$(dirname "$0")/common.sh"
+SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k}
+ARCH=${ARCH:-cmlm_tiny} VOCAB_SIZE=${VOCAB_SIZE:-4000} UPDATES=${UPDATES:-3600}
+
+if [[ -z ${DATA:-} ]]; then
+  DATA=$RUN/raw
+  download_multi30k "$DATA"
+fi
+find_pairs "$DATA" train && TRAIN=("${PAIRS[@]}")
+find_pairs "$DATA" valid && VALID=("${PAIRS[@]}")
+find_pairs "$DATA" test
+claim_run "$SRC $TGT $ARCH $VOCAB_SIZE $UPDATES $*" "${TRAIN[@]}" "${VALID[@]}" "${PAIRS[@]}"
+
+[[ -d $RUN/data ]] || cmlm prepare -s "$SRC" -t "$TGT" --vocab-size "$VOCAB_SIZE" \
+  --train "${TRAIN[@]}" --valid "${VALID[@]}" --test "${PAIRS[@]}" --out "$RUN/data"
+
+if [[ ! -d $RUN/model ]]; then
+  # Checkpoints follow updates and not epochs, so that a corpus of any size gets twelve.
+  train "$RUN" "$RUN/data" --user-dir cmlm_plugin --task cmlm --criterion cmlm_loss \
+    --arch "$ARCH" --share-all-embeddings --dropout 0.1 \
+    --optimizer muon --lr 5e-3 --clip-norm 1 --lr-scheduler trapezoid --max-update "$UPDATES" \
+    --max-tokens 2048 --update-ordered-indices-seed --num-workers 0 \
+    --save-interval-updates $(((UPDATES + 11) / 12)) --save-interval 9999 --validate-interval 9999 \
+    --eval-bleu --eval-bleu-args '{"iter_decode_max_iter": 4, "beam": 1}' \
+    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "$@"
+  cmlm average "$RUN/checkpoints" --best 2 --out "$RUN/model"
+fi
+
+echo "Test BLEU (sacreBLEU, cased) of $RUN/model:"
+for setting in "1 5" "4 2" "10 5"; do
+  read -r passes lengths <<<"$setting"
+  score=$(bleu "$RUN/model" "$RUN/test.T$passes.$TGT" --iterations "$passes" --beam "$lengths")
+  printf '  T=%-2s l=%s  %s\n' "$passes" "$lengths" "$score"
+done
