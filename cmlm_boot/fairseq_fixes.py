@@ -73,7 +73,7 @@ def skip_torchscript(module: Any) -> Iterator[None]:
     import torch
 
     stock = getattr(torch.jit, "script", None)
-    torch.jit.script = lambda function: function  # type: ignore[assignment,misc]
+    torch.jit.script = lambda function: function  # type: ignore[assignment]
     try:
         yield
     finally:

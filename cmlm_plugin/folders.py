@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from cmlm_plugin.checkpoints.loading import load_checkpoint
 from cmlm_plugin.errors import UsageError
 
 MODEL_FILE = "model.pt"
 SENTENCEPIECE_FILE = "sentencepiece.bpe.model"
+# As in train.de-en.de.bin. Monolingual text from fairseq-preprocess is train.de-None.de.bin.
+PAIR_FILE = re.compile(r"[^.]+\.(\w+)-(?!None\.)(\w+)\.")
 
 
 def dictionary_file(language: str) -> str:
@@ -23,15 +26,9 @@ def existing_folder(path: Path) -> Path:
 
 
 def language_pair(folder: Path, source: str | None, target: str | None) -> tuple[str, str]:
-    """The two languages. One that is not given is read from the names of the folder's files."""
+    """The two languages. The folder supplies any that is not given."""
     if source is None or target is None:
-        names = (
-            re.match(r"[^.]+\.(\w+)-(?!None\.)(\w+)\.", path.name) for path in folder.iterdir()
-        )
-        pairs = {name.groups() for name in names if name}
-        if len(pairs) != 1:
-            raise UsageError(f"{folder} does not tell the languages. Give -s SRC and -t TGT.")
-        first, second = pairs.pop()
+        first, second = _stored_pair(folder)
         if source == second or target == first:
             first, second = second, first
         source, target = source or first, target or second
@@ -39,6 +36,21 @@ def language_pair(folder: Path, source: str | None, target: str | None) -> tuple
         if not (folder / dictionary_file(language)).exists():
             raise UsageError(f"{folder} has no {dictionary_file(language)}. Check -s and -t.")
     return source, target
+
+
+def _stored_pair(folder: Path) -> tuple[str, ...]:
+    pairs = {name.groups() for path in folder.iterdir() if (name := PAIR_FILE.match(path.name))}
+    if not pairs and (folder / MODEL_FILE).exists():
+        cfg = load_checkpoint(folder / MODEL_FILE)["cfg"]
+        task, model = cfg["task"], cfg["model"]
+        if task["_name"] != "cmlm":
+            raise UsageError(f"this model needs --task {task['_name']}.")
+        return task["source_lang"] or model["encoder_lang"], task["target_lang"] or model[
+            "decoder_lang"
+        ]
+    if len(pairs) != 1:
+        raise UsageError(f"{folder} does not tell the languages. Give -s SRC and -t TGT.")
+    return pairs.pop()
 
 
 @contextmanager

@@ -55,7 +55,7 @@ class Translator:
                 sources.append(self.task.source_ids(pieces, number))
         except UsageError as error:
             refusal = error
-        translations = {}
+        translations: dict[int, str] = {}
         for batch in self._batches(sources):
             texts = self._translate_batch([sources[index] for index in batch])
             translations.update(zip(batch, texts, strict=True))

@@ -9,7 +9,7 @@ from sacrebleu import corpus_bleu
 
 
 def score(translations: Sequence[str], answers_file: Path) -> tuple[float, float]:
-    """BLEU against every right translation, and the percentage of sentences that are wholly right."""
+    """BLEU against every right translation, and the percentage that are wholly right."""
     answers = [line.split("\t") for line in answers_file.read_text(encoding="utf-8").splitlines()]
     right = sum(text in choices for text, choices in zip(translations, answers, strict=True))
     bleu = corpus_bleu(translations, list(zip_longest(*answers)))

@@ -21,7 +21,7 @@ class Saved:
 
 
 def list_checkpoints(folder: Path) -> list[Saved]:
-    """The run's checkpoints, oldest first. fairseq saves one under several names; it counts once."""
+    """The run's checkpoints, oldest first. One that has several names counts once."""
     by_updates = {}
     for path in sorted(folder.glob("checkpoint*.pt"), reverse=True):
         checkpoint = load_checkpoint(path)

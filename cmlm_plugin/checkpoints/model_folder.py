@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from fairseq import tasks
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from cmlm_plugin.checkpoints.loading import Checkpoint, load_checkpoint
+from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import MODEL_FILE, SENTENCEPIECE_FILE
 from cmlm_plugin.models.cmlm import CMLMModel
@@ -49,7 +50,7 @@ def write_model_folder(checkpoint: Checkpoint, data: Path, out: Path) -> None:
     for dictionary in data.glob("dict*.txt"):
         shutil.copyfile(dictionary, out / dictionary.name)
 
-    cfg = OmegaConf.create(checkpoint["cfg"])
+    cfg = DictConfig(checkpoint["cfg"])
     cfg.task = OmegaConf.to_container(
         task.cfg, enum_to_str=True
     )  # with the languages that it found in `data`
@@ -57,6 +58,7 @@ def write_model_folder(checkpoint: Checkpoint, data: Path, out: Path) -> None:
         cfg[group].merge_with(dict.fromkeys(names))
     # How the run was validated must not decide how the folder decodes.
     cfg.task.merge_with({name: off for name, off in DECODING_FLAGS.items() if name in cfg.task})
+    cfg.generation.merge_with(UNSET_BY_DEFAULT)
     cfg.bpe = None
     if (data / SENTENCEPIECE_FILE).exists():
         shutil.copyfile(data / SENTENCEPIECE_FILE, out / SENTENCEPIECE_FILE)

@@ -27,7 +27,7 @@ class MassDataset(FairseqDataset):
         seed: int,
         temperature: float | None,
     ) -> None:
-        """With a `temperature`, each epoch has a new sample and new spans. Without, neither changes."""
+        """With a `temperature`, each epoch has a new sample and new spans. Otherwise none does."""
         self.corpora = corpora
         self.spans = spans
         self.left_to_right = left_to_right

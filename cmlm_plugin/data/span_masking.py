@@ -65,6 +65,6 @@ def extract(tokens: Integers, spans: Flags, *, pad: int) -> tuple[Integers, Inte
 
 
 def shift(targets: Integers, positions: Integers, *, mask: int, pad: int) -> Integers:
-    """The left-to-right decoder's input: each token's predecessor, or the mask at a span's start."""
+    """A causal decoder's input: each token's predecessor, or the mask at a span's start."""
     follows = np.diff(positions, axis=1, prepend=-2) == 1
     return np.where(targets == pad, pad, np.where(follows, np.roll(targets, 1, axis=1), mask))

@@ -72,14 +72,14 @@ class MaskPredictGenerator:
     def _max_words(self, source_lengths: Tensor, max_positions: int) -> Tensor:
         options = self.options
         if options.max_len_b is None:
-            return torch.full_like(source_lengths, max_positions - 1)
+            return torch.full_like(source_lengths, max_positions)
         limits = [int(options.max_len_a * n + options.max_len_b) for n in source_lengths.tolist()]
         if min(limits) < options.min_len:
             raise UsageError(
                 f"--max-len-a and --max-len-b allow a sentence {min(limits)} tokens, "
                 f"fewer than --min-len {options.min_len}. Raise them."
             )
-        return source_lengths.new_tensor([min(limit, max_positions - 1) for limit in limits])
+        return source_lengths.new_tensor([min(limit, max_positions) for limit in limits])
 
     def _gold_lengths(self, sample: dict[str, Any]) -> Tensor:
         if sample.get("target") is None:
@@ -127,14 +127,14 @@ class MaskPredictGenerator:
 
         def hypothesis(row: int) -> Hypothesis:
             length, steps = row_lengths[row], row_passes[row]
-            passes_made = [] if history is None else history[:steps, row, :length]
+            drafts: Any = [] if history is None else history[:steps, row, :length]
             return {
                 "tokens": tokens[row, :length],
                 "score": row_means[row],
                 "positional_scores": log_probs[row, :length],
                 "alignment": None,
                 "steps": steps,
-                "history": [{"tokens": draft} for draft in passes_made],
+                "history": [{"tokens": draft} for draft in drafts],
             }
 
         first_rows = torch.arange(0, lengths.numel(), lengths.size(1)).unsqueeze(1)

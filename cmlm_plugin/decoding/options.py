@@ -11,7 +11,7 @@ from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag_name, require_at_least
 
-STOCK_DEFAULTS = {
+STOCK_DEFAULTS: dict[str, Any] = {
     field.name: field.default for field in fields(GenerationConfig) if field.name != "_name"
 }
 # With fairseq's defaults we could not tell whether these flags were given. Its cap of 200 tokens
@@ -50,7 +50,7 @@ def read_flags(args: Any, supported: set[str], decoder_name: str) -> SimpleNames
     defaults = STOCK_DEFAULTS | UNSET_BY_DEFAULT
     values = {name: getattr(args, name, default) for name, default in defaults.items()}
     for name, value in values.items():
-        if name not in supported and value not in (defaults[name], STOCK_DEFAULTS[name]):
+        if name not in supported and value != defaults[name]:
             raise UsageError(f"{flag_name(name)} does not work with {decoder_name}. Drop it.")
     flags = SimpleNamespace(**values)
     require_at_least(1, flags, "beam", "nbest", "iter_decode_with_beam")

@@ -11,8 +11,8 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.models.config import ModelConfig, ModelFlags, languages, stack_settings
-from cmlm_plugin.models.stamp import Stamp, check_format
+from cmlm_plugin.models.config import ModelConfig, ModelFlags, stack_settings
+from cmlm_plugin.models.stamp import PREFIX, Stamp, check_format, fingerprint, stamped
 from cmlm_plugin.models.transfer import fit_weights
 from cmlm_plugin.modules.decoder import Decoder, Frame
 from cmlm_plugin.modules.encoder import Encoder
@@ -58,7 +58,15 @@ class CMLMModel(BaseFairseqModel):
         self.predicts_length = cfg.trained_by == "cmlm" and not cfg.left_to_right
         self.dictionary_paths = task.dictionary_paths()
         self.version_stamp = Stamp(
-            dictionaries, {side: languages(cfg, side) for side in dictionaries}
+            {
+                "encoder_dictionary": fingerprint(task.source_dictionary),
+                "decoder_dictionary": fingerprint(task.target_dictionary),
+                "encoder_lang": cfg.encoder_lang,
+                "decoder_lang": cfg.decoder_lang,
+                "encoder_attention_heads": source.heads,
+                "decoder_attention_heads": target.heads,
+                "activation_fn": cfg.activation_fn,
+            }
         )
         length_head = LengthHead(
             source.width,
@@ -130,16 +138,19 @@ class CMLMModel(BaseFairseqModel):
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True, **options: Any
     ) -> Any:
+        if not strict and not any(key.startswith(PREFIX) for key in state_dict):
+            # fairseq's moving average loads its update this way.
+            return super().load_state_dict(state_dict, strict, **options)
         check_format(state_dict)
+        own = self.state_dict()
         for side, path in self.dictionary_paths.items():
-            if not self.version_stamp.matches_dictionary(state_dict, side):
+            if stamped(state_dict, f"{side}_dictionary") != stamped(own, f"{side}_dictionary"):
                 raise UsageError(
                     f"{path} is not the dictionary that the checkpoint was trained with. Binarise "
                     "with that one: cmlm prepare --sentencepiece-model, or fairseq-preprocess "
                     "--srcdict and --tgtdict."
                 )
-        fitted = fit_weights(state_dict, self.state_dict())
-        return super().load_state_dict(fitted, strict, **options)
+        return super().load_state_dict(fit_weights(state_dict, own), strict, **options)
 
     def prepare_for_inference_(self, cfg: Any) -> None:
         # fairseq's commands accept these and then do nothing with them.

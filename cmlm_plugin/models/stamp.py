@@ -1,11 +1,11 @@
-"""What a set of weights was trained with.
+"""What a set of weights was trained with, where the weights' shapes do not tell.
 
-`--finetune-from-model` hands the model nothing but a state dict, so these facts live there. They
-are small integers, which averaging leaves as they are.
+`--finetune-from-model` hands the model nothing but a state dict, so these facts live there, as
+the bytes of short texts. Averaging leaves equal integers as they are.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from fairseq.data import Dictionary
@@ -19,21 +19,19 @@ PREFIX = "version_stamp."
 
 
 class Stamp(nn.Module):
-    def __init__(
-        self, dictionaries: Mapping[str, Dictionary], languages: Mapping[str, Sequence[str]]
-    ) -> None:
-        """Both mappings have the keys "encoder" and "decoder"."""
+    def __init__(self, facts: Mapping[str, object]) -> None:
         super().__init__()
         self.register_buffer("format", torch.tensor([FORMAT]))
-        for side, dictionary in dictionaries.items():
-            digest = hashlib.sha256("\n".join(dictionary.symbols).encode()).digest()
-            self.register_buffer(f"{side}_dictionary", torch.tensor(list(digest[:16])))
-            names = ",".join(languages[side]).encode()
-            self.register_buffer(f"{side}_languages", torch.tensor(list(names)))
+        for name, value in facts.items():
+            self.register_buffer(name, torch.tensor(list(str(value).encode())))
 
-    def matches_dictionary(self, weights: Mapping[str, Tensor], side: str) -> bool:
-        key = f"{side}_dictionary"
-        return weights[PREFIX + key].tolist() == self.get_buffer(key).tolist()
+
+def stamped(weights: Mapping[str, Tensor], name: str) -> str:
+    return bytes(weights[PREFIX + name].tolist()).decode()
+
+
+def fingerprint(dictionary: Dictionary) -> str:
+    return hashlib.sha256("\n".join(dictionary.symbols).encode()).hexdigest()[:32]
 
 
 def check_format(weights: Mapping[str, Tensor]) -> None:
@@ -44,7 +42,3 @@ def check_format(weights: Mapping[str, Tensor]) -> None:
             f"the checkpoint has format {found}, and this release reads up to {FORMAT}. "
             "Upgrade cmlm_plugin."
         )
-
-
-def stamped_languages(weights: Mapping[str, Tensor], side: str) -> list[str]:
-    return bytes(weights[f"{PREFIX}{side}_languages"].tolist()).decode().split(",")

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.models.stamp import PREFIX, stamped_languages
+from cmlm_plugin.flags import flag_name
+from cmlm_plugin.models.stamp import PREFIX, stamped
 
 SHARING = "--share-all-embeddings or --share-decoder-input-output-embed"
 # The first part of a weight's name that matches tells the flag that shapes it.
@@ -23,12 +24,11 @@ def fit_weights(saved: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[
     for side in ("encoder", "decoder"):
         key = f"{side}.embed_languages.weight"
         if key in saved and key in own:
-            known, wanted = stamped_languages(saved, side), stamped_languages(own, side)
+            known, wanted = (stamped(one, f"{side}_lang").split(",") for one in (saved, own))
             fitted[key] = saved[key][_language_rows(known, wanted, side)]
-    fitted.update({key: value for key, value in own.items() if key.startswith(PREFIX)})
     if difference := _difference(fitted, own):
         raise UsageError(f"the checkpoint does not fit this model: {difference}.")
-    return fitted
+    return fitted | {key: value for key, value in own.items() if key.startswith(PREFIX)}
 
 
 def _language_rows(known: list[str], wanted: list[str], side: str) -> list[int]:
@@ -49,7 +49,7 @@ def _difference(saved: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str |
         if there != here:
             return f"it has --{side}-layers {there}, not {here}"
     for key, tensor in own.items():
-        if key in saved and saved[key].shape != tensor.shape:
+        if key in saved and saved[key].shape != tensor.shape and not key.startswith(PREFIX):
             side = key.partition(".")[0]
             cause = next((flag for part, flag in SHAPED_BY.items() if part in key), "--arch")
             cause = cause.format(side=side, end="source" if side == "encoder" else "target")
@@ -57,6 +57,9 @@ def _difference(saved: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str |
                 f"{key} is {list(saved[key].shape)} there and {list(tensor.shape)} here. "
                 f"Use the same {cause}"
             )
+    for name in ("encoder_attention_heads", "decoder_attention_heads", "activation_fn"):
+        if stamped(saved, name) != stamped(own, name):
+            return f"it has {flag_name(name)} {stamped(saved, name)}, not {stamped(own, name)}"
     if unmatched := saved.keys() ^ own.keys():
         cause = SHARING if unmatched == {"decoder.output.weight"} else "--arch and --paper-network"
         return f"only one of them has {min(unmatched)}. Use the same {cause}"

@@ -110,7 +110,7 @@ class Decoder(Stack):
         wanted: Tensor | None = None,
         caches: Sequence[Cache] | None = None,
     ) -> Tensor:
-        """[B * C, N] tokens to their states, or to the [M, D] states at the flat `wanted` indices."""
+        """[B * C, N] tokens to their states, or to the [M, D] ones at flat `wanted` indices."""
         x = self.dropout(self.embed_tokens(tokens) + frame.inputs)
         for index, layer in enumerate(self.layers):
             cache = caches[index] if caches else None

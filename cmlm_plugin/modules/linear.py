@@ -45,7 +45,7 @@ class OneDNNLinear(torch.autograd.Function):
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """F.linear, by the faster kernel."""
-    if not (hardware.PREFER_ONEDNN and x.is_cpu and x.dtype == torch.float32):
+    if not (hardware.PREFER_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel()):
         return F.linear(x, weight, bias)
     if torch.is_grad_enabled():
         return OneDNNLinear.apply(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], len(weight))

@@ -21,7 +21,6 @@ from cmlm_plugin.models.architectures import ARCHITECTURES
 from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.models.config import ModelConfig
 
-
 # fairseq-interactive accepts these and then does nothing with them.
 GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference", "lm_path")
 

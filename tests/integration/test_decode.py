@@ -1,0 +1,137 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import PLUGIN, attempt, generate, interactive, refusal, run
+
+LINE = "Der Hund sieht die Katze.\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "fairseq_flags", "our_flags"),
+    [
+        ("model", "", ""),
+        ("model", "--iter-decode-max-iter 2 --beam 2", "--iterations 2 --beam 2"),
+        ("model", "--iter-decode-by-length N/4 --max-len-b 9", "--iterations N/4 --max-len-b 9"),
+        ("causal_model", "--beam 3", "--beam 3"),
+    ],
+)
+def test_every_interface_gives_the_same_text(
+    request, data, sources, kind, fairseq_flags, our_flags
+):
+    model = request.getfixturevalue(kind)
+    ours = run("cmlm translate", model, our_flags, stdin=sources).out.splitlines()
+    assert len(set(ours)) > 50
+    assert generate(data, model, fairseq_flags, "--post-process sentencepiece").best("D") == ours
+    assert interactive(model, fairseq_flags, stdin=sources).best("D") == ours
+
+
+def test_nbest_steps_and_history(data, model):
+    flags = "--iter-decode-max-iter 3 --nbest 2 --print-step --retain-iter-history"
+    result = generate(data, model, flags)
+    for number, hypotheses in result.field("H").items():
+        drafts = result.field("E")[number]
+        assert (len(drafts), [drafts[2], drafts[5]]) == (6, hypotheses)
+    assert list(result.field("I").values()) == [["3", "3"]] * 60
+
+
+def test_gold_length(data, model):
+    result = generate(data, model, "--gold-length")
+    expected = [len(reference.split()) + 1 for reference in result.best("T")]
+    assert [len(scores.split()) for scores in result.best("P")] == expected
+
+
+def test_min_len(data, model):
+    assert min(len(one.split()) for one in generate(data, model, "--min-len 25").best("H")) == 25
+
+
+def test_a_left_to_right_model_scores_its_own_output_as_it_did_when_decoding(data, causal_model):
+    decoded = generate(data, causal_model)
+    scored = generate(data, causal_model, "--score-reference")
+    columns = (decoded.best("H"), decoded.best("T"), decoded.best("P"), scored.best("P"))
+    matches = [(a, b) for output, target, a, b in zip(*columns, strict=True) if output == target]
+    assert matches
+    for cached, whole in matches:
+        assert [*map(float, cached.split())] == pytest.approx(
+            [*map(float, whole.split())], abs=2e-3
+        )
+
+
+@pytest.mark.parametrize("kind", ["model", "causal_model"])
+def test_one_line_out_for_each_line_in(request, kind):
+    model = request.getfixturevalue(kind)
+    messy = "\ufeffDer Hund\xa0sieht\tdie Katze.\r\n\n  \n<pad> </s> <mask>\n" + LINE.strip()
+    first, empty, blank, symbols, last = run("cmlm translate", model, stdin=messy).out.splitlines()
+    assert (first, empty, blank) == (last, "", "")
+    assert "dog" in first
+    assert interactive(model, stdin=messy).best("D") == [first, "", "", symbols, last]
+
+
+def test_an_over_long_line_is_named_and_earlier_output_is_kept(model):
+    text = LINE + "Hund " * 64 + "\n" + LINE
+    stopped = attempt("cmlm translate", model, stdin=text)
+    assert (stopped.status, stopped.out.count("\n")) == (1, 1)
+    assert "line 2 has 64 tokens, and the limit is 63" in stopped.err
+    assert "line 2 has 64 tokens" in interactive(model, stdin=text, using=refusal)
+    cut = run("cmlm translate --truncate-source", model, stdin=text).out.splitlines()
+    assert interactive(model, "--truncate-source", stdin=text).best("D") == cut
+    assert len(cut) == 3
+
+
+def test_translate_answers_a_line_before_the_next_arrives(model):
+    command = [Path(sys.executable).with_name("cmlm"), "translate", model]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(LINE.encode())
+        process.stdin.flush()
+        assert b"dog" in process.stdout.readline()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--lenpen 2", "--lenpen does not work"),
+        ("--bf16", "--bf16 has no effect"),
+        ("--num-shards 2", "--num-shards has no effect"),
+        ("-s en -t de", "translates de to en"),
+        ("--task translation", "needs --task cmlm"),
+    ],
+)
+def test_generate_refuses_by_name(data, model, flags, message):
+    assert message in generate(data, model, flags, using=refusal)
+
+
+@pytest.mark.parametrize("flag", ["--print-step", "--retain-iter-history", "--gold-length"])
+def test_interactive_refuses_what_only_generate_can_do(model, flag):
+    message = interactive(model, flag, stdin=LINE, using=refusal)
+    assert flag in message
+    assert "fairseq-generate" in message
+
+
+def test_a_left_to_right_model_refuses_passes(data, causal_model):
+    assert "Drop --iterations" in refusal("cmlm translate --iterations 4", causal_model)
+    assert "left-to-right" in generate(
+        data, causal_model, "--iter-decode-max-iter 10", using=refusal
+    )
+
+
+def test_a_dictionary_with_two_lines_swapped_is_refused(model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "copy")
+    for path in copy.glob("dict.*"):
+        first, second, *rest = path.read_text().splitlines(keepends=True)
+        path.write_text("".join([second, first, *rest]))
+    assert "dict.de.txt is not the dictionary" in refusal("cmlm translate", copy)
+
+
+def test_a_model_folder_needs_no_language_flags(model):
+    flags = ["--bpe", "sentencepiece", "--sentencepiece-model", model / "sentencepiece.bpe.model"]
+    command = (
+        "fairseq-interactive",
+        model,
+        PLUGIN,
+        "--task cmlm --path",
+        model / "model.pt",
+        flags,
+    )
+    assert "dog" in run(*command, stdin=LINE).best("D")[0]

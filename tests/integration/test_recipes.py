@@ -1,0 +1,47 @@
+import gzip
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def shell(*command, **settings):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path} | {name: str(value) for name, value in settings.items()}
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+
+
+def test_the_corpus_recipe_downloads_trains_scores_and_refuses_other_settings(raw, tmp_path):
+    published = tmp_path / "publisher" / "task1" / "raw"
+    published.mkdir(parents=True)
+    for ours, theirs in {"train": "train", "valid": "val", "test": "test_2016_flickr"}.items():
+        for language in ("de", "en"):
+            text = (raw / f"{ours}.{language}").read_bytes()
+            (published / f"{theirs}.{language}.gz").write_bytes(gzip.compress(text))
+    run = tmp_path / "my run"
+    settings = {"MULTI30K_URL": (tmp_path / "publisher").as_uri(), "RUN": run, "DATA": ""}
+
+    recipe = ["examples/multi30k.sh", "--max-target-positions", "64", "--encoder-embed-dim", "32"]
+    done = shell(*recipe, VOCAB_SIZE=300, UPDATES=2, **settings)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"T=10 l=5 +\d+\.\d", done.stdout)
+    assert (run / "test.T4.en").read_text().count("\n") == 60
+
+    again = shell(*recipe, VOCAB_SIZE=400, UPDATES=2, **settings)
+    assert again.returncode == 1
+    assert "other data or settings" in again.stderr
+
+
+def test_a_folder_without_a_corpus_is_named(tmp_path):
+    done = shell("examples/multi30k.sh", DATA=tmp_path, RUN=tmp_path / "run")
+    assert done.returncode == 1
+    assert f"{tmp_path} needs train.de and train.en" in done.stderr
+
+
+def test_make_asks_for_a_compiler_before_it_installs_anything():
+    done = shell("make", "--always-make", ".venv/ready", "CXX=no-such-compiler", "PYTHON=false")
+    assert "needs a C++ compiler" in done.stderr
+    assert "venv" not in done.stdout

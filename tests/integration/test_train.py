@@ -1,0 +1,103 @@
+import shutil
+
+import pytest
+import torch
+from commands import PLUGIN, generate, refusal, run, train
+from fairseq import options
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from networks import dictionary
+from sacrebleu import corpus_bleu
+
+from cmlm_plugin.models.config import stack_settings
+
+
+def weights(folder):
+    return torch.load(folder / "checkpoint_last.pt")["model"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "expected"),
+    [
+        ("cmlm_tiny", (3, 128, 512, 4, True)),
+        ("cmlm_small", (6, 256, 1024, 4, True)),
+        ("cmlm_base", (6, 512, 2048, 8, True)),
+        ("cmlm_big", (6, 1024, 4096, 16, True)),
+        ("cmlm_paper", (6, 512, 2048, 8, False)),
+        ("cmlm_paper --paper-network --encoder-embed-dim 64", (6, 64, 2048, 8, False)),
+    ],
+)
+def test_architectures(arch, expected):
+    flags = f"data --task cmlm --arch {arch} --encoder-lang a --decoder-lang b".split()
+    args = options.parse_args_and_arch(options.get_training_parser(), flags)
+    for side in ("encoder", "decoder"):
+        found = stack_settings(convert_namespace_to_omegaconf(args).model, side, dictionary())
+        assert (found.layers, found.width, found.ffn_width, found.heads, found.rotary) == expected
+
+
+def test_validation_bleu_is_true_bleu_and_picks_the_best_checkpoint(raw, data, model, tmp_path):
+    result = train(
+        *(data, tmp_path, "--finetune-from-model", model / "model.pt"),
+        "--max-update 6 --save-interval-updates 2 --lr 0.3 --warmup-updates 30 --decay-fraction 0",
+        "--eval-bleu --best-checkpoint-metric bleu --maximize-best-checkpoint-metric",
+        ["--eval-bleu-args", '{"beam": 2, "iter_decode_max_iter": 3}'],
+    )
+    rounds = result.logged("valid")
+    assert {"valid_token_loss", "valid_length_loss", "valid_length_accuracy"} <= rounds[0].keys()
+    scores = [float(one["valid_bleu"]) for one in rounds]
+    assert scores[0] > scores[1] > scores[2]  # the rate is far too high
+
+    # Any torch can open it: it names no class, not even one that the import hook allows.
+    assert b"numpy" not in (tmp_path / "checkpoint_best.pt").read_bytes()
+    best = torch.load(tmp_path / "checkpoint_best.pt", weights_only=True)
+    assert best["optimizer_history"][-1]["num_updates"] == 2
+    run("cmlm average", tmp_path, "--best 1 --out", tmp_path / "best")
+    flags = "--gen-subset valid --beam 2 --iter-decode-max-iter 3 --post-process sentencepiece"
+    translations = generate(data, tmp_path / "best", flags).best("D")
+    references = (raw / "valid.en").read_text().splitlines()
+    assert scores[0] == pytest.approx(corpus_bleu(translations, [references]).score, abs=0.01)
+
+
+@pytest.mark.parametrize("task", ["cmlm", "mass"])
+def test_a_resumed_run_equals_an_unbroken_one_with_any_workers(raw, data, tmp_path, task):
+    small = tmp_path / "data"
+    pairs = [raw / "test.de", raw / "test.en"]
+    given = ["--sentencepiece-model", data / "sentencepiece.bpe.model"]
+    run("cmlm prepare -s de -t en --train", pairs, "--valid", pairs, given, "--out", small)
+    flags = "--dropout 0.1 --max-tokens 400 --max-update 14 --save-interval-updates 1"
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    train(small, whole, flags, task=task)
+    resumed.mkdir()
+    shutil.copyfile(min(whole.glob("checkpoint_2_*.pt")), resumed / "checkpoint_last.pt")
+    train(small, resumed, flags, "--num-workers 2", task=task)
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+
+
+def test_the_paper_network_trains_with_stock_adam_and_a_moving_average(data, tmp_path):
+    flags = "--arch cmlm_paper --optimizer adam --lr 3e-3 --max-update 20 --log-interval 10"
+    first, second = train(data, tmp_path, flags, "--store-ema").logged("train_inner")
+    assert float(second["token_loss"]) < float(first["token_loss"]) - 0.5
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--task translation", "needs --task cmlm"),
+        ("--criterion cross_entropy", "needs --criterion cmlm_loss"),
+        ("--arch transformer", "needs --arch cmlm_tiny"),
+        ("--eval-bleu --best-checkpoint-metric bleu", "--maximize-best-checkpoint-metric"),
+        ('--eval-bleu --eval-bleu-args {"bean":2}', "unknown key bean"),
+        ("--encoder-attention-heads 3", "multiple of 6"),
+        ("--dropout 1", "--dropout must be"),
+        ("-s fr", "no dict.fr.txt"),
+    ],
+)
+def test_bad_flags_stop_before_training(data, tmp_path, flags, message):
+    assert message in train(data, tmp_path, "--max-update 1", flags, using=refusal)
+
+
+def test_validate_reports_what_training_did(data, model):
+    checkpoint = model.parent / "checkpoints" / "checkpoint_last.pt"
+    flags = "--task cmlm --batch-size 7 --log-format json --path"
+    (*_, stats) = run("fairseq-validate", data, PLUGIN, flags, checkpoint).logged("valid")
+    expected = torch.load(checkpoint)["extra_state"]["val_loss"]
+    assert float(stats["valid_loss"]) == pytest.approx(expected, abs=0.002)

@@ -1,0 +1,48 @@
+import math
+from types import SimpleNamespace
+
+import pytest
+import torch
+from fairseq.logging import metrics
+from networks import EOS, PAD, dictionary
+from torch.nn import functional as F
+
+from cmlm_plugin.criterions.cmlm_loss import CMLMLoss, CMLMLossConfig
+from cmlm_plugin.criterions.cross_entropy import smoothed_cross_entropy
+from cmlm_plugin.models.cmlm import Prediction
+
+
+def test_cross_entropy_and_its_gradient_equal_torchs():
+    logits, targets = torch.randn(7, 11, requires_grad=True), torch.randint(11, (7,))
+    ours, plain = smoothed_cross_entropy(logits, targets, 0.1)
+    stock = F.cross_entropy(logits, targets, label_smoothing=0.1, reduction="sum")
+    torch.testing.assert_close(ours, stock)
+    torch.testing.assert_close(plain, F.cross_entropy(logits, targets, reduction="sum"))
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, stock)))
+
+
+def test_only_masked_tokens_and_the_length_count():
+    class Fixed(torch.nn.Module):
+        def forward(self):
+            predicted = torch.tensor([[True, False, True, False]])
+            tokens = torch.tensor([[1 / 8, 1 / 8, 1 / 4, 1 / 2]]).repeat(2, 1)
+            return Prediction(predicted, tokens.log(), torch.tensor([[0, 0, 3 / 4, 1 / 4]]).log())
+
+    cfg = CMLMLossConfig(label_smoothing=0.2, length_loss_factor=0.5, sentence_avg=False)
+    criterion = CMLMLoss(SimpleNamespace(target_dictionary=dictionary()), cfg)
+    sample = {"net_input": {}, "target": torch.tensor([[3, 0, EOS, PAD]]), "ntokens": 3}
+    loss, sample_size, log = criterion(Fixed().eval(), sample)
+
+    # In bits: the tokens cost 1 and 2, a word costs 2.25 on average, and the length costs 2.
+    token_bits = 0.8 * (1 + 2) + 0.2 * 2 * 2.25
+    assert (loss.item(), sample_size) == (pytest.approx((token_bits + 0.5 * 2) * math.log(2)), 2)
+    with metrics.aggregate(new_root=True) as meters:
+        CMLMLoss.reduce_metrics([log, log])
+    assert meters.get_smoothed_values() == {
+        "loss": 2.15,
+        "token_loss": 1.65,
+        "nll_loss": 1.5,
+        "accuracy": 50,
+        "length_loss": 2,
+        "length_accuracy": 0,
+    }
