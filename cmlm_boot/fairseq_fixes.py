@@ -124,6 +124,23 @@ def copy_checkpoints_atomically(module: Any) -> Iterator[None]:
         module.PathManager.copy = staticmethod(copy)
 
 
+@repairs("fairseq.trainer")
+def let_tasks_check_checkpoints(module: Any) -> Iterator[None]:
+    """No hook shows a task the file that training starts from, or that there is no such file."""
+    yield
+    stock = module.Trainer.load_checkpoint
+
+    @functools.wraps(stock)
+    def load_checkpoint(
+        self: Any, filename: str, reset_optimizer: bool = False, *rest: Any, **options: Any
+    ) -> Any:
+        if hasattr(self.task, "check_start") and self.is_data_parallel_master:
+            self.task.check_start(filename, self.cfg, resuming=not reset_optimizer)
+        return stock(self, filename, reset_optimizer, *rest, **options)
+
+    module.Trainer.load_checkpoint = load_checkpoint
+
+
 @repairs("fairseq.utils")
 def find_plugin_by_name(module: Any) -> Iterator[None]:
     """`--user-dir` is a path, which misses an editable install or another site-packages."""

@@ -17,8 +17,9 @@ def flag_name(field_name: str) -> str:
 
 def require_at_least(minimum: float, config: Any, *field_names: str) -> None:
     for name in field_names:
-        if not (value := getattr(config, name)) >= minimum:
-            raise UsageError(f"{flag_name(name)} must be at least {minimum}, not {value}.")
+        value = getattr(config, name)
+        if not (isinstance(value, int | float) and value >= minimum):
+            raise UsageError(f"{flag_name(name)} must be at least {minimum}, not {value!r}.")
 
 
 def require_fraction(config: Any, *field_names: str, one_allowed: bool = False) -> None:

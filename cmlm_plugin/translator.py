@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cmlm_plugin.checkpoints.model_folder import open_translator
 from cmlm_plugin.data import subwords
-from cmlm_plugin.data.text import normalise_spaces
+from cmlm_plugin.data.text import normalise
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import SENTENCEPIECE_FILE
 
@@ -66,7 +66,7 @@ class Translator:
     def _segment(self, lines: Sequence[str]) -> list[list[str]]:
         if self.segmenter is None:
             return [line.split() for line in lines]
-        return [self.segmenter.encode(normalise_spaces(line), out_type=str) for line in lines]
+        return [self.segmenter.encode(normalise(line), out_type=str) for line in lines]
 
     def _batches(self, sources: list[list[int]]) -> Iterator[list[int]]:
         """Indices of sentences of similar length, longest first."""

@@ -39,8 +39,9 @@ side() {
 claim_run() {
   local inputs
   inputs=$(echo "$1" && shift && for file; do cksum <"$file"; done)
-  if [[ -f $RUN/inputs && $(<"$RUN/inputs") != "$inputs" && -d $RUN/data ]]; then
-    fail "$RUN holds a run with other data or settings. Remove it, or set RUN to a new folder."
+  if [[ -f $RUN/inputs && $(<"$RUN/inputs") != "$inputs" ]]; then
+    [[ -z $(find "$RUN" -name '*.pt' -o -name '*.bin') ]] ||
+      fail "$RUN holds a run with other data or settings. Remove it, or set RUN to a new folder."
   fi
   mkdir -p "$RUN"
   echo "$inputs" >"$RUN/inputs"

@@ -29,18 +29,11 @@ claim_run "$SRC $TGT $PAIR_COUNT $VOCAB_SIZE $UPDATES $TUNING_UPDATES $SCRATCH_U
   "${TRAIN[@]}" "${VALID[@]}" "${PAIRS[@]}" "${TEXTS[@]}"
 
 if [[ ! -d $RUN/data ]]; then
-  languages=("$SRC" "$TGT")
-  for column in 1 2; do
-    language=${languages[column - 1]}
-    side $column "${TRAIN[@]}" | sed -n "1,${PAIR_COUNT}p" >"$RUN/pairs.$language"
-    # No valid or test sentence may be pre-trained on.
-    gzip -cdf -- "${TEXTS[column - 1]}" |
-      grep -avxF -f <(side $column "${VALID[@]}" && echo && side $column "${PAIRS[@]}") \
-        >"$RUN/text.$language"
-  done
+  side 1 "${TRAIN[@]}" | sed -n "1,${PAIR_COUNT}p" >"$RUN/pairs.$SRC"
+  side 2 "${TRAIN[@]}" | sed -n "1,${PAIR_COUNT}p" >"$RUN/pairs.$TGT"
   cmlm prepare -s "$SRC" -t "$TGT" --vocab-size "$VOCAB_SIZE" --out "$RUN/data" \
     --train "$RUN"/pairs.{"$SRC","$TGT"} --valid "${VALID[@]}" --test "${PAIRS[@]}" \
-    --mono "$SRC" "$RUN/text.$SRC" --mono "$TGT" "$RUN/text.$TGT"
+    --mono "$SRC" "${TEXTS[0]}" --mono "$TGT" "${TEXTS[1]}"
 fi
 
 # stage NAME FLAG... trains into $RUN/NAME/model, unless that is done. Flags given to this script

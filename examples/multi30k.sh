@@ -21,6 +21,14 @@ claim_run "$SRC $TGT $ARCH $VOCAB_SIZE $UPDATES $*" "${TRAIN[@]}" "${VALID[@]}" 
 [[ -d $RUN/data ]] || cmlm prepare -s "$SRC" -t "$TGT" --vocab-size "$VOCAB_SIZE" \
   --train "${TRAIN[@]}" --valid "${VALID[@]}" --test "${PAIRS[@]}" --out "$RUN/data"
 
+if [[ " $* " == *" --left-to-right "* ]]; then
+  VALIDATION='{"beam": 1}'
+  SETTINGS=("--beam 1" "--beam 5")
+else
+  VALIDATION='{"iter_decode_max_iter": 4, "beam": 1}'
+  SETTINGS=("--iterations 1 --beam 5" "--iterations 4 --beam 2" "--iterations 10 --beam 5")
+fi
+
 if [[ ! -d $RUN/model ]]; then
   # Checkpoints follow updates and not epochs, so that a corpus of any size gets twelve.
   train "$RUN" "$RUN/data" --user-dir cmlm_plugin --task cmlm --criterion cmlm_loss \
@@ -28,14 +36,14 @@ if [[ ! -d $RUN/model ]]; then
     --optimizer muon --lr 5e-3 --clip-norm 1 --lr-scheduler trapezoid --max-update "$UPDATES" \
     --max-tokens 2048 --update-ordered-indices-seed --num-workers 0 \
     --save-interval-updates $(((UPDATES + 11) / 12)) --save-interval 9999 --validate-interval 9999 \
-    --eval-bleu --eval-bleu-args '{"iter_decode_max_iter": 4, "beam": 1}' \
+    --eval-bleu --eval-bleu-args "$VALIDATION" \
     --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "$@"
   cmlm average "$RUN/checkpoints" --best 2 --out "$RUN/model"
 fi
 
 echo "Test BLEU (sacreBLEU, cased) of $RUN/model:"
-for setting in "1 5" "4 2" "10 5"; do
-  read -r passes lengths <<<"$setting"
-  score=$(bleu "$RUN/model" "$RUN/test.T$passes.$TGT" --iterations "$passes" --beam "$lengths")
-  printf '  T=%-2s l=%s  %s\n' "$passes" "$lengths" "$score"
+for setting in "${SETTINGS[@]}"; do
+  read -ra flags <<<"$setting"
+  score=$(bleu "$RUN/model" "$RUN/test.${setting//[ -]/}.$TGT" "${flags[@]}")
+  printf '  %-26s%s\n' "$setting" "$score"
 done

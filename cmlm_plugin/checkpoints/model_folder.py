@@ -40,7 +40,7 @@ def open_translator(folder: Path, **task_flags: Any) -> tuple[Any, CMLMModel]:
         raise UsageError(f"{folder} has no {MODEL_FILE}. Give a folder that cmlm average wrote.")
     checkpoint = load_checkpoint(folder / MODEL_FILE)
     if checkpoint["cfg"]["task"]["_name"] != "cmlm":
-        raise UsageError(f"{folder} is only pre-trained. Fine-tune it with --finetune-from-model.")
+        raise UsageError(f"{folder} is only pre-trained. Fine-tune its {MODEL_FILE} first.")
     return build_model(checkpoint, folder, **task_flags)
 
 

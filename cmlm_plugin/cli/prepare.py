@@ -11,7 +11,7 @@ from pathlib import Path
 from cmlm_plugin.cli.arguments import positive_int
 from cmlm_plugin.data import subwords
 from cmlm_plugin.data.binarising import Texts, binarise
-from cmlm_plugin.data.text import normalise_spaces, read_lines, read_pairs
+from cmlm_plugin.data.text import normalise, read_lines, read_pairs
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import SENTENCEPIECE_FILE, new_folder
 
@@ -67,8 +67,11 @@ def run(args: Namespace) -> None:
                 _write_pairs(split, paths, *corpora[-1].files(split))
         for language, *names in args.mono:
             corpora.append(Texts(Path(scratch), (language,), SPLITS[: len(names)]))
-            for split, name in zip(SPLITS, names, strict=False):
-                _write_lines(f"{split} {language}", Path(name), *corpora[-1].files(split))
+            # Held-out text goes first, so that it can be kept out of the training text.
+            for split, name in reversed(list(zip(SPLITS, names, strict=False))):
+                held_out = _held_out(corpora, language) if split == "train" else set()
+                (clean,) = corpora[-1].files(split)
+                _write_lines(f"{split} {language}", Path(name), clean, held_out)
 
         model_path = out / SENTENCEPIECE_FILE
         if args.sentencepiece_model:
@@ -127,14 +130,30 @@ def _write_pairs(split: str, paths: Sequence[Path], sources: Path, targets: Path
     print(f"{split}: {kept:,} pairs{note}", file=sys.stderr)
 
 
-def _write_lines(name: str, path: Path, clean: Path) -> None:
+def _held_out(corpora: Sequence[Texts], language: str) -> set[str]:
+    return {
+        line
+        for corpus in corpora
+        for split in corpus.splits
+        if split != "train" and language in corpus.languages
+        for line in read_lines(corpus.files(split)[corpus.languages.index(language)])
+        if line
+    }
+
+
+def _write_lines(name: str, path: Path, clean: Path, held_out: set[str]) -> None:
     """Empty lines are kept, because they separate documents."""
-    total = empty = 0
+    kept = empty = leaked = 0
     with clean.open("w", encoding="utf-8") as clean_file:
-        for line in map(normalise_spaces, read_lines(path)):
-            clean_file.write(line + "\n")
-            total += 1
-            empty += not line
-    if total == empty:
-        raise UsageError(f"--mono {path} holds no text.")
-    print(f"{name}: {total:,} lines" + (f", {empty:,} empty" if empty else ""), file=sys.stderr)
+        for line in map(normalise, read_lines(path)):
+            if line in held_out:
+                leaked += 1
+            else:
+                clean_file.write(line + "\n")
+                kept += 1
+                empty += not line
+    if kept == empty:
+        raise UsageError(f"--mono {path} holds no text, apart from any valid and test lines.")
+    notes = f", {empty:,} empty" if empty else ""
+    notes += f", {leaked:,} more dropped because valid or test has them" if leaked else ""
+    print(f"{name}: {kept:,} lines{notes}", file=sys.stderr)

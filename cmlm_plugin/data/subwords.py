@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer, set_random_generator_seed
 
+from cmlm_plugin.data.text import MAX_LINE_BYTES
 from cmlm_plugin.errors import UsageError
 
 # Larger corpora are sampled, which bounds the trainer's memory.
@@ -26,6 +27,9 @@ def learn_model(texts: Sequence[Path], model: Path, *, vocab_size: int, workers:
                 model_type="bpe",
                 vocab_size=vocab_size,
                 character_coverage=1.0,
+                # Its own normalisation would rewrite the targets, as 10² to 102.
+                normalization_rule_name="identity",
+                max_sentence_length=MAX_LINE_BYTES,
                 input_sentence_size=MAX_TRAINING_LINES,
                 bos_id=0,
                 pad_id=1,

@@ -1,6 +1,7 @@
 """Reading raw text. Only LF ends a line, so that no other character can shift an alignment."""
 
 import gzip
+import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from io import BufferedIOBase
@@ -13,8 +14,9 @@ MAX_LINE_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 18
 
 
-def normalise_spaces(text: str) -> str:
-    return " ".join(text.split())
+def normalise(text: str) -> str:
+    """One kind of space, and composed accents."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def read_blocks(stream: BufferedIOBase, name: str) -> Iterator[list[str]]:
@@ -64,7 +66,7 @@ def read_pairs(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:
     """Source and target sentences from two aligned files or from one tab-separated file."""
     rows = _read_tsv(paths[0]) if len(paths) == 1 else _read_aligned(*paths)
     for source, target in rows:
-        yield normalise_spaces(source), normalise_spaces(target)
+        yield normalise(source), normalise(target)
 
 
 def _read_tsv(path: Path) -> Iterator[tuple[str, str]]:

@@ -74,11 +74,6 @@ class MaskPredictGenerator:
         if options.max_len_b is None:
             return torch.full_like(source_lengths, max_positions)
         limits = [int(options.max_len_a * n + options.max_len_b) for n in source_lengths.tolist()]
-        if min(limits) < options.min_len:
-            raise UsageError(
-                f"--max-len-a and --max-len-b allow a sentence {min(limits)} tokens, "
-                f"fewer than --min-len {options.min_len}. Raise them."
-            )
         return source_lengths.new_tensor([min(limit, max_positions) for limit in limits])
 
     def _gold_lengths(self, sample: dict[str, Any]) -> Tensor:

@@ -64,6 +64,17 @@ def read_flags(args: Any, supported: set[str], decoder_name: str) -> SimpleNames
     return flags
 
 
+def _check_lengths(flags: SimpleNamespace, max_positions: int) -> None:
+    if flags.min_len >= max_positions:
+        raise UsageError(f"--min-len must be below the model's limit of {max_positions} tokens.")
+    # The shortest source is a lone EOS.
+    if flags.max_len_b is not None and flags.max_len_a + flags.max_len_b < flags.min_len:
+        raise UsageError(
+            f"--max-len-a and --max-len-b allow a short sentence fewer than --min-len "
+            f"{flags.min_len} tokens. Raise --max-len-b."
+        )
+
+
 def _passes(flags: SimpleNamespace, by_length: str | None) -> Passes:
     if flags.iter_decode_max_iter == NOT_GIVEN:
         return Passes(None if by_length else STOCK_DEFAULTS["iter_decode_max_iter"], by_length)
@@ -75,8 +86,7 @@ def mask_predict_options(
     args: Any, *, passes_by_length: str | None, gold_length: bool, max_positions: int
 ) -> MaskPredictOptions:
     flags = read_flags(args, MASK_PREDICT, "mask-predict")
-    if flags.min_len >= max_positions:
-        raise UsageError(f"--min-len must be below the model's limit of {max_positions} tokens.")
+    _check_lengths(flags, max_positions)
     if gold_length and (flags.nbest > 1 or flags.min_len > 1 or flags.max_len_b is not None):
         raise UsageError("--gold-length fixes the length. Drop --nbest, --min-len and --max-len-*.")
     return MaskPredictOptions(
@@ -91,11 +101,12 @@ def mask_predict_options(
     )
 
 
-def beam_search_flags(args: Any) -> SimpleNamespace:
+def beam_search_flags(args: Any, max_positions: int) -> SimpleNamespace:
     flags = read_flags(args, BEAM_SEARCH, "a left-to-right model")
+    _check_lengths(flags, max_positions)
     if flags.max_len_b is None:
         # Beam search needs some cap for a model that never stops. This one cuts no translation.
-        flags.max_len_a, flags.max_len_b = 2, STOCK_DEFAULTS["max_len_b"]
+        flags.max_len_a, flags.max_len_b = 2, STOCK_DEFAULTS["max_len_b"] + flags.min_len
     return flags
 
 

@@ -11,8 +11,9 @@ from fairseq.tasks import FairseqTask
 from omegaconf import II
 from torch import Tensor, nn
 
+from cmlm_plugin.checkpoints.resuming import check_start
 from cmlm_plugin.data.symbols import encode_pieces
-from cmlm_plugin.data.text import normalise_spaces
+from cmlm_plugin.data.text import normalise
 from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
 from cmlm_plugin.decoding.schedule import RULE_NAMES
 from cmlm_plugin.errors import UsageError
@@ -31,12 +32,14 @@ class SharedTaskConfig(FairseqDataclass):
         None, f"passes as a function of the output's length N: {RULE_NAMES}"
     )
     seed: int = II("common.seed")
+    disable_validation: bool = II("dataset.disable_validation")
 
 
 class PluginTask(FairseqTask):
     name: str
     left_to_right = False  # the model's mode, once one is built
     lines_read = 0  # by fairseq-interactive
+    check_start = staticmethod(check_start)  # called from cmlm_boot
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -72,6 +75,14 @@ class PluginTask(FairseqTask):
             raise UsageError(f"--task {self.name} needs --criterion cmlm_loss, not {cfg._name}.")
         return super().build_criterion(cfg)
 
+    def refuse_missing_split(self, split: str) -> None:
+        # fairseq loads the validation data even when it will never use it.
+        if split == self.cfg.train_subset or not self.cfg.disable_validation:
+            advice = ", or pass --disable-validation" if split == "valid" else ""
+            raise UsageError(
+                f"{self.cfg.data} has no {split} data in these languages. Prepare some{advice}."
+            )
+
     @staticmethod
     def refuse_generate_only_flags(args: Any) -> None:
         for name in GENERATE_ONLY:
@@ -84,7 +95,7 @@ class PluginTask(FairseqTask):
         sentences = []
         for line in lines:
             self.lines_read += 1
-            pieces = self.segment(normalise_spaces(line.removeprefix("\ufeff")), encode_fn)
+            pieces = self.segment(normalise(line.removeprefix("\ufeff")), encode_fn)
             sentences.append(torch.tensor(self.source_ids(pieces, self.lines_read)))
         return sentences, [len(sentence) for sentence in sentences]
 

@@ -67,12 +67,17 @@ class CMLMTask(PluginTask, TranslationTask):
             raise UsageError(
                 f"this model translates {source} to {target}. Use -s {source} -t {target}."
             )
+        self.cfg.max_source_positions = self.max_source_tokens  # where --truncate-source cuts
         return model
 
     def load_dataset(
         self, split: str, epoch: int = 1, combine: bool = False, **options: Any
     ) -> None:
-        super().load_dataset(split, epoch, combine, **options)
+        try:
+            super().load_dataset(split, epoch, combine, **options)
+        except FileNotFoundError:
+            self.refuse_missing_split(split)
+            return
         if not self.left_to_right:
             self.datasets[split] = MaskedPairs(
                 self.datasets[split],
@@ -91,6 +96,7 @@ class CMLMTask(PluginTask, TranslationTask):
     ) -> Any:
         if extra_gen_cls_kwargs is None:  # only fairseq-generate passes these
             self.refuse_generate_only_flags(args)
+        max_positions = min(model.max_positions()[1] for model in models)
         if all(model.left_to_right for model in models):
             if self.cfg.gold_length or self.cfg.iter_decode_by_length:
                 raise UsageError(
@@ -100,7 +106,7 @@ class CMLMTask(PluginTask, TranslationTask):
             adapted = [as_stock_model(model, self.src_dict, self.tgt_dict) for model in models]
             stock = super().build_generator(
                 adapted,
-                beam_search_flags(args),
+                beam_search_flags(args, max_positions),
                 seq_gen_cls,
                 extra_gen_cls_kwargs,
                 prefix_allowed_tokens_fn,
@@ -115,7 +121,7 @@ class CMLMTask(PluginTask, TranslationTask):
             args,
             passes_by_length=self.cfg.iter_decode_by_length,
             gold_length=self.cfg.gold_length,
-            max_positions=models[0].max_positions()[1],
+            max_positions=max_positions,
         )
         return MaskPredictGenerator(self.tgt_dict, options)
 

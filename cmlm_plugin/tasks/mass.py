@@ -98,7 +98,7 @@ class MassTask(PluginTask):
 
     def configure_model(self, cfg: ModelConfig) -> None:
         super().configure_model(cfg)
-        if cfg.encoder_lang or cfg.decoder_lang or self.cfg.source_lang:
+        if cfg.encoder_lang or cfg.decoder_lang:
             raise UsageError("--task mass takes its languages from --langs alone.")
         if cfg.paper_network and len(self.languages) > 1:
             raise UsageError("the paper's network has no language embeddings. Give one of --langs.")
@@ -113,6 +113,10 @@ class MassTask(PluginTask):
         return model
 
     def load_dataset(self, split: str, epoch: int = 1, **options: Any) -> None:
+        if self.cfg.source_lang:
+            raise UsageError(
+                "-s is for fairseq-interactive. Choose the data's languages with --langs."
+            )
         training = split == self.cfg.train_subset
         folder = self.folders[(epoch - 1) % len(self.folders) if training else 0]
         longest = (self.cfg.tokens_per_sample or min(512, *self.max_positions())) - 1
@@ -127,9 +131,8 @@ class MassTask(PluginTask):
             elif training:
                 raise UsageError(f"{folder} has no {split} text in {language}. Check --langs.")
         if not found:
-            raise UsageError(
-                f"{folder} has no {split} text. Add some, or pass --disable-validation."
-            )
+            self.refuse_missing_split(split)
+            return
         if training:  # validation measures spans alone
             found += [
                 corpora.load_pairs(folder, split, *pair, longest=longest) for pair in self.pairs
@@ -163,7 +166,7 @@ class MassTask(PluginTask):
                 "fairseq-validate, or fill in a <mask> with fairseq-interactive and one --path."
             )
         passes = span_filling_passes(args, self.left_to_right, self.cfg.iter_decode_by_length)
-        row = self._language_row(self.cfg.source_lang)
+        row = self._language_row(self.cfg.source_lang or self.cfg.langs)
         filler = SpanFiller(self.tgt_dict, language_row=row, passes=passes)
         # So that users' masks are read as the model's mask, and printed back as they came.
         self.src_dict.indices[MASK_TEXT] = len(self.src_dict)

@@ -104,6 +104,15 @@ def test_bad_flags(data, tmp_path, flags, message):
 
 
 def test_a_pretrained_model_is_not_taken_for_a_translator(pretrained):
-    assert "Fine-tune it" in refusal("cmlm translate", pretrained)
+    assert "Fine-tune its model.pt" in refusal("cmlm translate", pretrained)
     assert "needs --task mass" in interactive(pretrained, stdin="", using=refusal)
     assert "with -s" in interactive(pretrained, stdin="", task="mass", using=refusal)
+
+
+def test_a_run_is_not_resumed_as_another_kind_or_started_from_nothing(data, pretrained, tmp_path):
+    folder = shutil.copytree(pretrained.parent / "checkpoints", tmp_path / "checkpoints")
+    message = train(data, folder, "--max-update 999 --left-to-right", using=refusal)
+    assert "a run of --task mass, and this is --task cmlm --left-to-right" in message
+    for flag in ("--finetune-from-model", "--restore-file"):
+        message = train(data, tmp_path / "new", "--max-update 1", flag, pretrained, using=refusal)
+        assert "a folder's model.pt" in message

@@ -52,3 +52,12 @@ def test_an_existing_folder_is_kept(raw, tmp_path):
     (tmp_path / "mine").write_text("kept")
     assert "already exists" in refusal("cmlm prepare --mono de", raw / "test.de", "--out", tmp_path)
     assert (tmp_path / "mine").read_text() == "kept"
+
+
+def test_long_lines_and_symbols_survive_and_held_out_lines_do_not_leak(raw, tmp_path):
+    long_line, train, valid = "щи " * 2000 + "10²…", tmp_path / "train", tmp_path / "valid"
+    train.write_text(f"{long_line}\r\nzwei  Ba\u0308lle\r\n")
+    valid.write_text("zwei Bälle\n")
+    result = run("cmlm prepare --vocab-size 12 --mono de", train, valid, "--out", tmp_path / "out")
+    assert "train de: 1 lines, 1 more dropped" in result.err
+    assert read_back(tmp_path / "out", "train.de") == [long_line]

@@ -27,8 +27,8 @@ def test_the_corpus_recipe_downloads_trains_scores_and_refuses_other_settings(ra
     recipe = ["examples/multi30k.sh", "--max-target-positions", "64", "--encoder-embed-dim", "32"]
     done = shell(*recipe, VOCAB_SIZE=300, UPDATES=2, **settings)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"T=10 l=5 +\d+\.\d", done.stdout)
-    assert (run / "test.T4.en").read_text().count("\n") == 60
+    assert re.search(r"--iterations 10 --beam 5 +\d+\.\d", done.stdout)
+    assert (run / "test.iterations4beam2.en").read_text().count("\n") == 60
 
     again = shell(*recipe, VOCAB_SIZE=400, UPDATES=2, **settings)
     assert again.returncode == 1

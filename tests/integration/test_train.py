@@ -101,3 +101,11 @@ def test_validate_reports_what_training_did(data, model):
     (*_, stats) = run("fairseq-validate", data, PLUGIN, flags, checkpoint).logged("valid")
     expected = torch.load(checkpoint)["extra_state"]["val_loss"]
     assert float(stats["valid_loss"]) == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("task", ["cmlm", "mass"])
+def test_validation_data_is_needed_only_for_validation(data, tmp_path, task):
+    folder = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("valid.*"))
+    assert "no valid data" in train(folder, tmp_path, "--max-update 1", task=task, using=refusal)
+    train(folder, tmp_path, "--max-update 1 --disable-validation", task=task)
+    assert (tmp_path / "checkpoint_last.pt").exists()

@@ -40,6 +40,7 @@ def test_every_other_stock_flag_is_refused_by_name(name):
         ({"nbest": 3, "beam": 2}, "needs --beam 3"),
         ({"iter_decode_max_iter": 0}, "--iter-decode-max-iter must be at least 1"),
         ({"beam": 0}, "--beam must be at least 1"),
+        ({"min_len": 5, "max_len_a": 2, "max_len_b": 2}, "fewer than --min-len 5"),
         ({"min_len": 100}, "limit of 100"),
         ({"gold_length": True, "nbest": 2}, "--gold-length fixes"),
     ],

@@ -10,7 +10,6 @@ from networks import EOS, FILLERS, MASK, PAD, WORDS, dictionary, network
 from cmlm_plugin.decoding import choice
 from cmlm_plugin.decoding.generator import MaskPredictGenerator, MaskPredictOptions
 from cmlm_plugin.decoding.schedule import Passes
-from cmlm_plugin.errors import UsageError
 
 BANNED = [0, PAD, *FILLERS]
 _rng = random.Random(0)
@@ -93,11 +92,6 @@ def test_max_len_follows_each_source_for_a_model_that_never_stops():
         limit = len(source) // 2 + 1
         assert max(len(words(one)) for one in hypotheses) == limit
         assert sorted(len(one["tokens"]) for one in hypotheses) == list(range(2, limit + 2))
-
-
-def test_limits_that_leave_no_length_are_refused():
-    with pytest.raises(UsageError, match="fewer than --min-len 5"):
-        decode(network(), SOURCES, min_len=5, max_len_b=4)
 
 
 def test_gold_length():
