@@ -7,7 +7,7 @@
 # Run it again after an interruption and it resumes.
 source "$(dirname "$0")/common.sh"
 SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k}
-ARCH=${ARCH:-cmlm_tiny} VOCAB_SIZE=${VOCAB_SIZE:-4000} UPDATES=${UPDATES:-3600}
+ARCH=${ARCH:-cmlm_tiny} VOCAB_SIZE=${VOCAB_SIZE:-4000} UPDATES=${UPDATES:-3300}
 
 if [[ -z ${DATA:-} ]]; then
   DATA=$RUN/raw
@@ -22,17 +22,18 @@ claim_run "$SRC $TGT $ARCH $VOCAB_SIZE $UPDATES $*" "${TRAIN[@]}" "${VALID[@]}" 
   --train "${TRAIN[@]}" --valid "${VALID[@]}" --test "${PAIRS[@]}" --out "$RUN/data"
 
 if [[ " $* " == *" --left-to-right "* ]]; then
-  VALIDATION='{"beam": 1}'
+  DROPOUT=0.1 VALIDATION='{"beam": 1}'
   SETTINGS=("--beam 1" "--beam 5")
 else
-  VALIDATION='{"iter_decode_max_iter": 4, "beam": 1}'
+  # Masking is noise enough for a run this short. A longer one needs --dropout 0.1 or more.
+  DROPOUT=0 VALIDATION='{"iter_decode_max_iter": 4, "beam": 1}'
   SETTINGS=("--iterations 1 --beam 5" "--iterations 4 --beam 2" "--iterations 10 --beam 5")
 fi
 
 if [[ ! -d $RUN/model ]]; then
   # Checkpoints follow updates and not epochs, so that a corpus of any size gets twelve.
   train "$RUN" "$RUN/data" --user-dir cmlm_plugin --task cmlm --criterion cmlm_loss \
-    --arch "$ARCH" --share-all-embeddings --dropout 0.1 \
+    --arch "$ARCH" --share-all-embeddings --dropout "$DROPOUT" \
     --optimizer muon --lr 5e-3 --clip-norm 1 --lr-scheduler trapezoid --max-update "$UPDATES" \
     --max-tokens 2048 --update-ordered-indices-seed --num-workers 0 \
     --save-interval-updates $(((UPDATES + 11) / 12)) --save-interval 9999 --validate-interval 9999 \
