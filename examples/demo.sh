@@ -15,7 +15,7 @@ if [[ ! -d $RUN/model ]]; then
     --arch cmlm_tiny --encoder-layers 2 --decoder-layers 2 --share-all-embeddings --dropout 0 \
     --optimizer muon --lr 5e-3 --clip-norm 1 \
     --lr-scheduler trapezoid --warmup-updates 40 --max-update 700 \
-    --max-tokens 1024 --num-workers 0 --save-interval-updates 50 --no-epoch-checkpoints
+    --max-tokens 1024 --num-workers 0 --save-interval-updates 650 --no-epoch-checkpoints
   cmlm average "$RUN/checkpoints" --last 2 --out "$RUN/model"
 fi
 

@@ -7,7 +7,7 @@
 # Run it again after an interruption and it resumes.
 source "$(dirname "$0")/common.sh"
 SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k}
-ARCH=${ARCH:-cmlm_tiny} VOCAB_SIZE=${VOCAB_SIZE:-4000} UPDATES=${UPDATES:-3300}
+ARCH=${ARCH:-cmlm_tiny} VOCAB_SIZE=${VOCAB_SIZE:-4000} UPDATES=${UPDATES:-2400}
 
 if [[ -z ${DATA:-} ]]; then
   DATA=$RUN/raw
@@ -31,15 +31,16 @@ else
 fi
 
 if [[ ! -d $RUN/model ]]; then
-  # Checkpoints follow updates and not epochs, so that a corpus of any size gets twelve.
+  # Checkpoints follow updates and not epochs, so that a corpus of any size gets six.
   train "$RUN" "$RUN/data" --user-dir cmlm_plugin --task cmlm --criterion cmlm_loss \
-    --arch "$ARCH" --share-all-embeddings --dropout "$DROPOUT" \
-    --optimizer muon --lr 5e-3 --clip-norm 1 --lr-scheduler trapezoid --max-update "$UPDATES" \
+    --arch "$ARCH" --share-all-embeddings --dropout "$DROPOUT" --length-loss-factor 0.1 \
+    --optimizer muon --lr 1e-2 --muon-lr-scale 1 --clip-norm 1 \
+    --lr-scheduler trapezoid --warmup-updates 50 --decay-fraction 0.9 --max-update "$UPDATES" \
     --max-tokens 2048 --update-ordered-indices-seed --num-workers 0 \
-    --save-interval-updates $(((UPDATES + 11) / 12)) --save-interval 9999 --validate-interval 9999 \
+    --save-interval-updates $(((UPDATES + 5) / 6)) --save-interval 9999 --validate-interval 9999 \
     --eval-bleu --eval-bleu-args "$VALIDATION" \
     --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "$@"
-  cmlm average "$RUN/checkpoints" --best 2 --out "$RUN/model"
+  cmlm average "$RUN/checkpoints" --best 1 --out "$RUN/model"
 fi
 
 echo "Test BLEU (sacreBLEU, cased) of $RUN/model:"

@@ -13,7 +13,7 @@ class SmoothedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, logits: Tensor, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        log_probs = logits.log_softmax(dim=1, dtype=torch.float32)
+        log_probs = logits.float().log_softmax(dim=1)
         plain = -log_probs.gather(1, targets.unsqueeze(1)).sum()
         smoothed = (1 - smoothing) * plain - smoothing * log_probs.mean(dim=1).sum()
         ctx.save_for_backward(log_probs, targets)

@@ -6,7 +6,7 @@ from torch import Tensor
 from cmlm_plugin.modules.decoder import Decoder
 
 # Logits are made a slice at a time: for a whole batch they would outweigh the model.
-LOGITS_AT_ONCE = 1 << 23
+LOGITS_AT_ONCE = 1 << 22
 
 
 def best_words(
@@ -19,7 +19,7 @@ def best_words(
     rows = max(1, LOGITS_AT_ONCE // decoder.settings.vocab_size)
     words, scores, eos_scores = [], [], []
     for part, too_early in zip(states.split(rows), no_eos.split(rows), strict=True):
-        log_probs = decoder.logits(part).log_softmax(dim=1, dtype=torch.float32)
+        log_probs = decoder.logits(part).float().log_softmax(dim=1)
         eos_scores.append(log_probs[:, eos].clone())
         log_probs.index_fill_(1, banned, -torch.inf)
         log_probs[:, eos].masked_fill_(too_early, -torch.inf)

@@ -10,6 +10,7 @@ from cmlm_plugin.modules import hardware
 
 # The tag of the weights that Muon updates. fairseq copies `param_group` to its fp32 copies.
 LAYER_MATRIX = "layer_matrix"
+ROW_STEP = 64
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -17,8 +18,11 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 
 def _pad_rows(rows: Tensor) -> Tensor:
-    """oneDNN compiles and keeps a kernel for each shape, so training rounds its shapes up."""
-    return torch.cat([rows, rows.new_zeros(-len(rows) % 64, rows.size(1))])
+    """oneDNN compiles and keeps a kernel for each shape, so large shapes are rounded up."""
+    spare = -len(rows) % ROW_STEP
+    if not spare or len(rows) < 4 * ROW_STEP:
+        return rows.contiguous()
+    return torch.cat([rows, rows.new_zeros(spare, rows.size(1))])
 
 
 class OneDNNLinear(torch.autograd.Function):
@@ -47,9 +51,12 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """F.linear, by the faster kernel."""
     if not (hardware.PREFER_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel()):
         return F.linear(x, weight, bias)
+    rows = x.flatten(0, -2)
     if torch.is_grad_enabled():
-        return OneDNNLinear.apply(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], len(weight))
-    return _onednn_linear(x, weight, bias)
+        products = OneDNNLinear.apply(rows, weight, bias)
+    else:
+        products = _onednn_linear(_pad_rows(rows), weight, bias)[: len(rows)]
+    return products.view(*x.shape[:-1], len(weight))
 
 
 class Linear(nn.Linear):

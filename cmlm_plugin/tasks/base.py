@@ -11,6 +11,7 @@ from fairseq.tasks import FairseqTask
 from omegaconf import II
 from torch import Tensor, nn
 
+from cmlm_plugin import heap
 from cmlm_plugin.checkpoints.resuming import check_start
 from cmlm_plugin.data.symbols import encode_pieces
 from cmlm_plugin.data.text import normalise
@@ -24,6 +25,7 @@ from cmlm_plugin.models.config import ModelConfig
 
 # fairseq-interactive accepts these and then does nothing with them.
 GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference", "lm_path")
+UPDATES_BETWEEN_RELEASES = 50
 
 
 @dataclass
@@ -65,6 +67,7 @@ class PluginTask(FairseqTask):
             self.configure_model(cfg)
         elif cfg.trained_by != self.name:
             raise UsageError(f"this checkpoint needs --task {cfg.trained_by}, not {self.name}.")
+        heap.reuse_freed_memory()
         model = super().build_model(cfg, from_checkpoint)
         self.left_to_right = model.left_to_right
         self.max_source_tokens = min(self.max_positions()[0], model.max_positions()[0])
@@ -74,6 +77,15 @@ class PluginTask(FairseqTask):
         if cfg._name != "cmlm_loss":
             raise UsageError(f"--task {self.name} needs --criterion cmlm_loss, not {cfg._name}.")
         return super().build_criterion(cfg)
+
+    def optimizer_step(self, optimizer: Any, model: nn.Module, update_num: int) -> None:
+        super().optimizer_step(optimizer, model, update_num)
+        if update_num % UPDATES_BETWEEN_RELEASES == 0:
+            heap.release_freed_memory()
+
+    def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: nn.Module) -> Any:
+        heap.release_freed_memory()
+        return super().valid_step(sample, model, criterion)
 
     def refuse_missing_split(self, split: str) -> None:
         # fairseq loads the validation data even when it will never use it.

@@ -139,7 +139,7 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize(("rows", "out_width"), [(0, 4), (5, 4), (32, 12), (70, 12)])
+@pytest.mark.parametrize(("rows", "out_width"), [(0, 4), (5, 4), (160, 12), (150, 12), (150, 4)])
 def test_the_onednn_product_equals_torchs_with_its_gradients(monkeypatch, rows, out_width):
     monkeypatch.setattr(hardware, "PREFER_ONEDNN", True)
     shapes = [(2, rows, 8), (out_width, 8), (out_width,)]
