@@ -45,3 +45,14 @@ def test_make_asks_for_a_compiler_before_it_installs_anything():
     done = shell("make", "--always-make", ".venv/ready", "CXX=no-such-compiler", "PYTHON=false")
     assert "needs a C++ compiler" in done.stderr
     assert "venv" not in done.stdout
+
+
+def test_the_mass_recipe_leaves_two_scored_translators(raw, tmp_path):
+    sizes = ["--max-source-positions", "64", "--max-target-positions", "64"]
+    updates = {"UPDATES": 1, "TUNING_UPDATES": 1, "SCRATCH_UPDATES": 1}
+    folders = {"DATA": raw, "MONO": raw, "RUN": tmp_path / "my run"}
+    done = shell("examples/mass.sh", *sizes, PAIR_COUNT=50, VOCAB_SIZE=300, **updates, **folders)
+    assert done.returncode == 0, done.stderr
+    assert "train: 50 pairs" in done.stderr
+    assert re.search(r"scratch +\d+\.\d\n +pretrained +\d+\.\d", done.stdout)
+    assert "Loaded checkpoint" in (tmp_path / "my run" / "pretrained" / "train.log").read_text()
