@@ -177,6 +177,7 @@ NOISE = [
     (r"\s*The strict flag in the compose API is deprecated", r"hydra\."),
     (r"'pin_memory' argument is set as true but no accelerator", r"torch\."),
     (r"`torch\.cuda\.amp\.\w+\(args\.\.\.\)` is deprecated", r"fairseq\."),
+    (r".*invalid escape sequence", r".*fairseq.models.wav2vec"),  # blamed by its path
 ]
 
 

@@ -1,5 +1,6 @@
 """The import hook, seen from fresh interpreters."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,7 @@ def test_fairseq_imports_without_torchscript_and_leaves_no_trace():
         "warnings.warn('this one matters')"
     )
     assert done.stdout.split() == ["True", "False", "False"]
-    assert done.stderr.strip().endswith("UserWarning: this one matters")
+    assert re.findall(r"\w+Warning: .*", done.stderr) == ["UserWarning: this one matters"]
 
 
 def test_the_real_commands_find_the_plugin_from_any_folder_without_noise(data, tmp_path):
