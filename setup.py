@@ -32,6 +32,7 @@ setup(
     install_requires=[
         "torch>=2.11",
         "numpy>=2",
+        "numba>=0.61",
         "sacrebleu>=2.4",
         "sentencepiece>=0.2",
         "tqdm",
@@ -39,7 +40,7 @@ setup(
         "hydra-core>=1.3,<1.4",  # 1.4 drops the calls that fairseq makes
         "omegaconf>=2.3,<2.4",  # 2.4 cannot parse --adam-betas
     ],
-    extras_require={"dev": ["pytest", "ruff", "mypy"]},
+    extras_require={"dev": ["pytest", "ruff", "mypy"], "bench": ["ctranslate2>=4", "matplotlib"]},
     entry_points={"console_scripts": ["cmlm = cmlm_boot.command:main"]},
     cmdclass={"build_py": BuildWithStartUpFile},
 )

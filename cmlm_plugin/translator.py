@@ -1,7 +1,7 @@
 """Lines of text in and out of a model folder."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from cmlm_plugin.checkpoints.model_folder import open_translator
 from cmlm_plugin.data import subwords
 from cmlm_plugin.data.text import normalise
+from cmlm_plugin.decoding.options import STOCK_DEFAULTS
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import SENTENCEPIECE_FILE
 
@@ -26,27 +27,31 @@ class Translator:
         *,
         device: str,
         iterations: int | str | None = None,
-        truncate_source: bool = False,
-        **generation_flags: Any,
+        decode_precision: str = "fp32",
+        **flags: Any,
     ) -> None:
-        """`iterations` is a number or a rule of the length. The other flags are fairseq's."""
-        task_flags: dict[str, Any] = {"truncate_source": True} if truncate_source else {}
-        if isinstance(iterations, str):
-            task_flags["iter_decode_by_length"] = iterations
-        elif iterations is not None:
-            generation_flags["iter_decode_max_iter"] = iterations
-        self.task, self.model = open_translator(folder, **task_flags)
+        """`iterations` is a number or a rule of the length. `flags` are fairseq-generate's."""
+        if iterations is not None:
+            by_length = isinstance(iterations, str)
+            flags["iter_decode_by_length" if by_length else "iter_decode_max_iter"] = iterations
+        generation_flags = {name: flags.pop(name) for name in flags.keys() & STOCK_DEFAULTS}
+        self.task, self.model = open_translator(folder, **flags)
         if iterations is not None and self.model.left_to_right:
             raise UsageError(f"{folder} is a left-to-right model. Drop --iterations.")
         self.device = device
-        self.model.to(device)
         self.generator = self.task.build_generator([self.model], Namespace(**generation_flags))
-        self.batch_tokens = BATCH_TOKENS[device] // generation_flags["beam"]
+        self.model.to(device).freeze(decode_precision)
+        self.batch_tokens = BATCH_TOKENS[device] // (STOCK_DEFAULTS | generation_flags)["beam"]
         # Without a SentencePiece model, lines come and go already segmented.
         pieces_file = folder / SENTENCEPIECE_FILE
         self.segmenter = subwords.load_model(pieces_file) if pieces_file.exists() else None
 
-    def translate(self, lines: Sequence[str], first_line_number: int = 1) -> Iterator[str]:
+    def translate(
+        self,
+        lines: Sequence[str],
+        first_line_number: int = 1,
+        progress: Callable[[int], object] = lambda lines_done: None,
+    ) -> Iterator[str]:
         """One translation a line. Those before a refused line are yielded before the error."""
         sources = []
         refusal = None
@@ -59,6 +64,7 @@ class Translator:
         for batch in self._batches(sources):
             texts = self._translate_batch([sources[index] for index in batch])
             translations.update(zip(batch, texts, strict=True))
+            progress(len(batch))
         yield from (translations[index] for index in range(len(sources)))
         if refusal:
             raise refusal

@@ -19,7 +19,7 @@ SMALL = """--arch cmlm_tiny --encoder-layers 2 --decoder-layers 2 --encoder-embe
     --max-target-positions 64"""
 TRAINING = f"""{PLUGIN} --criterion cmlm_loss {SMALL} --dropout 0 --optimizer muon --lr 8e-3
     --clip-norm 1 --lr-scheduler trapezoid --warmup-updates 20 --max-tokens 1024 --num-workers 0
-    --log-format json --cpu"""
+    --log-format json"""
 
 
 @dataclass
@@ -96,8 +96,9 @@ def refusal(*parts, stdin=""):
     return last_line
 
 
-def train(data, save_dir, *flags, task="cmlm", using=run):
-    return using("fairseq-train", data, f"--task {task}", TRAINING, "--save-dir", save_dir, *flags)
+def train(data, save_dir, *flags, task="cmlm", device="--cpu", using=run):
+    common = f"--task {task} {TRAINING} {device}"
+    return using("fairseq-train", data, common, "--save-dir", save_dir, *flags)
 
 
 def generate(data, model, *flags, using=run):

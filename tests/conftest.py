@@ -54,3 +54,10 @@ def pretrained(data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def sources(raw):
     return (raw / "test.de").read_text()
+
+
+@pytest.fixture(params=["packed", "fixed shapes"])
+def either_layout(request, monkeypatch):
+    """Runs a test a second time on the code path of a GPU."""
+    fixed = request.param == "fixed shapes"
+    monkeypatch.setattr("cmlm_plugin.modules.hardware.wants_fixed_shapes", lambda device: fixed)

@@ -22,7 +22,15 @@ LOCAL_SETTINGS = {
     "ema": ["ema_seed_model"],
     "task": ["data"],
 }
-DECODING_FLAGS = {"iter_decode_by_length": None, "gold_length": False, "truncate_source": False}
+RUN_FLAGS = {
+    "autocast_bf16": False,
+    "cuda_graphs": False,
+    "iter_decode_by_length": None,
+    "iter_decode_threshold": None,
+    "iter_decode_prune": None,
+    "gold_length": False,
+    "truncate_source": False,
+}
 
 
 def build_model(checkpoint: Checkpoint, folder: Path, **task_flags: Any) -> tuple[Any, CMLMModel]:
@@ -56,8 +64,8 @@ def write_model_folder(checkpoint: Checkpoint, data: Path, out: Path) -> None:
     )  # with the languages that it found in `data`
     for group, names in LOCAL_SETTINGS.items():
         cfg[group].merge_with(dict.fromkeys(names))
-    # How the run was validated must not decide how the folder decodes.
-    cfg.task.merge_with({name: off for name, off in DECODING_FLAGS.items() if name in cfg.task})
+    # How the run was trained and validated must not decide how the folder decodes.
+    cfg.task.merge_with({name: off for name, off in RUN_FLAGS.items() if name in cfg.task})
     cfg.generation.merge_with(UNSET_BY_DEFAULT)
     cfg.bpe = None
     if (data / SENTENCEPIECE_FILE).exists():

@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import cast
 
 import torch
+from tqdm import tqdm
 
 from cmlm_plugin.cli.arguments import positive_int
 from cmlm_plugin.data.text import read_blocks
 from cmlm_plugin.decoding.options import STOCK_DEFAULTS
 from cmlm_plugin.decoding.schedule import RULE_NAMES
+from cmlm_plugin.flags import flag_name
+from cmlm_plugin.modules.precision import PRECISIONS
+from cmlm_plugin.tasks.base import SharedTaskConfig
 from cmlm_plugin.translator import Translator
 
-GENERATION_FLAGS = ("beam", "min_len", "max_len_a", "max_len_b")
+SECONDS_BEFORE_PROGRESS = 3
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,21 +44,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--truncate-source", action="store_true", help="cut an over-long line rather than stop"
     )
+    parser.add_argument(
+        "--decode-precision", choices=PRECISIONS, help="of the matrix products (default: fp32)"
+    )
+    for name, metavar in {"iter_decode_threshold": "P", "iter_decode_prune": "MARGIN"}.items():
+        meaning = SharedTaskConfig.__dataclass_fields__[name].metadata["help"]
+        parser.add_argument(flag_name(name), type=float, metavar=metavar, help=meaning)
     parser.add_argument("--cpu", action="store_true", help="use no GPU")
 
 
 def run(args: Namespace) -> None:
-    given = {name: value for name in GENERATION_FLAGS if (value := getattr(args, name)) is not None}
-    translator = Translator(
-        args.folder,
-        device="cuda" if torch.cuda.is_available() and not args.cpu else "cpu",
-        iterations=args.iterations,
-        truncate_source=args.truncate_source,
-        **given,
-    )
+    flags = {name: value for name, value in vars(args).items() if value is not None}
+    del flags["subcommand"]
+    device = "cuda" if not flags.pop("cpu") and torch.cuda.is_available() else "cpu"
+    translator = Translator(device=device, **flags)
     lines_done = 0
-    for lines in read_blocks(cast(BufferedIOBase, sys.stdin.buffer), "standard input"):
-        for translation in translator.translate(lines, first_line_number=lines_done + 1):
-            sys.stdout.buffer.write(translation.encode() + b"\n")
-        sys.stdout.buffer.flush()
-        lines_done += len(lines)
+    # A bar would garble a terminal that also shows the text.
+    hidden = sys.stdin.isatty() or sys.stdout.isatty() or not sys.stderr.isatty()
+    with tqdm(unit=" lines", delay=SECONDS_BEFORE_PROGRESS, disable=hidden) as bar:
+        for lines in read_blocks(cast(BufferedIOBase, sys.stdin.buffer), "standard input"):
+            for translation in translator.translate(lines, lines_done + 1, bar.update):
+                sys.stdout.buffer.write(translation.encode() + b"\n")
+            sys.stdout.buffer.flush()
+            lines_done += len(lines)

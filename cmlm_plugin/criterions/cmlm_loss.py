@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from cmlm_plugin.criterions.cross_entropy import smoothed_cross_entropy
 from cmlm_plugin.flags import flag, require_at_least, require_fraction
+from cmlm_plugin.modules.padding import pad_on_right
 
 BITS = 1 / math.log(2)
 # Each logged sum: what it is averaged over, and its unit.
@@ -45,15 +46,16 @@ class CMLMLoss(FairseqCriterion):
 
     def forward(
         self, model: nn.Module, sample: dict[str, Any]
-    ) -> tuple[Tensor, int, dict[str, Any]]:
+    ) -> tuple[Tensor, Tensor | int, dict[str, Any]]:
         """Return sums. fairseq divides by the total sample size of all ranks and micro-batches."""
         prediction = model(**sample["net_input"])
         target = sample["target"]
-        tokens = target[prediction.predicted]
-        loss, nll_loss = smoothed_cross_entropy(prediction.logits, tokens, self.label_smoothing)
+        logits, counted = prediction.logits, prediction.counted
+        tokens = pad_on_right(target, self.padding_idx).flatten()[prediction.places]
+        loss, nll_loss = smoothed_cross_entropy(logits, tokens, counted, self.label_smoothing)
         log: dict[str, Any] = {"token_loss": loss.detach(), "nll_loss": nll_loss}
         if not model.training:
-            log["accuracy"] = prediction.logits.argmax(dim=1).eq(tokens).sum()
+            log["accuracy"] = logits.argmax(dim=1).eq(tokens).sum()
 
         if (length_log_probs := prediction.length_log_probs) is not None:
             lengths = target.ne(self.padding_idx).sum(dim=1)
@@ -62,11 +64,12 @@ class CMLMLoss(FairseqCriterion):
             log["length_loss"] = length_loss.detach()
             log["length_accuracy"] = length_log_probs.argmax(dim=1).eq(lengths).sum()
 
-        sample_size = len(target) if self.sentence_avg else len(tokens)
+        predicted_tokens = counted.sum()
+        sample_size = len(target) if self.sentence_avg else predicted_tokens
         log |= {
             "loss": loss.detach(),
             "sample_size": sample_size,
-            "predicted_tokens": len(tokens),
+            "predicted_tokens": predicted_tokens,
             "ntokens": sample["ntokens"],
             "nsentences": len(target),
         }

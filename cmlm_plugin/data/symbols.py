@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from fairseq.data import Dictionary
+from torch import Tensor
 
 MASK_TEXT = "<mask>"
 WORD_START = "\u2581"  # SentencePiece's mark
@@ -17,6 +18,11 @@ def never_output(dictionary: Dictionary) -> list[int]:
         if symbol.startswith("madeupword") and re.fullmatch(r"madeupword\d{4,}", symbol)
     ]
     return [dictionary.bos(), dictionary.pad(), *fillers]
+
+
+def is_empty(sources: Tensor, *, pad: int, eos: int) -> Tensor:
+    """The rows without a word. They translate to nothing, where a model would invent a sentence."""
+    return (sources.eq(pad) | sources.eq(eos)).all(dim=1)
 
 
 def encode_pieces(dictionary: Dictionary, pieces: list[str]) -> list[int]:

@@ -6,7 +6,7 @@ from torch import Tensor
 from cmlm_plugin.modules.decoder import Decoder
 
 # Logits are made a slice at a time: for a whole batch they would outweigh the model.
-LOGITS_AT_ONCE = 1 << 22
+LOGITS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 26}
 
 
 def best_words(
@@ -14,19 +14,28 @@ def best_words(
 ) -> tuple[Tensor, Tensor]:
     """[M, D] states to M words and their log-probabilities. `no_eos` and `only_eos` are [M].
 
-    Bans apply after the softmax, so the scores stay the model's own.
+    `banned` must hold `eos`. Bans apply after the softmax, so the scores stay the model's own.
     """
-    rows = max(1, LOGITS_AT_ONCE // decoder.settings.vocab_size)
-    words, scores, eos_scores = [], [], []
-    for part, too_early in zip(states.split(rows), no_eos.split(rows), strict=True):
-        log_probs = decoder.logits(part).float().log_softmax(dim=1)
-        eos_scores.append(log_probs[:, eos].clone())
-        log_probs.index_fill_(1, banned, -torch.inf)
-        log_probs[:, eos].masked_fill_(too_early, -torch.inf)
-        best = log_probs.max(dim=1)
-        words.append(best.indices)
-        scores.append(best.values)
-    return (
-        torch.cat(words).masked_fill(only_eos, eos),
-        torch.where(only_eos, torch.cat(eos_scores), torch.cat(scores)),
-    )
+    logits_at_once = LOGITS_AT_ONCE["cuda" if states.is_cuda else "cpu"]
+    rows = 1 << max(0, (logits_at_once // decoder.settings.vocab_size).bit_length() - 1)
+    unscaled = getattr(decoder.output_table.product, "unscaled", None)
+    slices = [
+        unscaled(part).choose(banned, eos)
+        if unscaled
+        else choose(decoder.logits(part), banned, eos)
+        for part in states.split(rows)
+    ]
+    words, scores, eos_scores = map(torch.cat, zip(*slices, strict=True))
+    ends = only_eos | (eos_scores >= scores) & ~no_eos
+    return words.masked_fill(ends, eos), torch.where(ends, eos_scores, scores)
+
+
+def choose(logits: Tensor, banned: Tensor, eos: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's best word that is not banned, its log-probability, and that of `eos`."""
+    log_probs = logits.float()
+    torch.log_softmax(log_probs, dim=1, out=log_probs)
+    eos_scores = log_probs[:, eos].clone()
+    log_probs.index_fill_(1, banned, -torch.inf)
+    # numpy's argmax is vectorised, and five times as fast as torch's on a CPU.
+    words = torch.from_numpy(log_probs.numpy().argmax(1)) if logits.is_cpu else log_probs.argmax(1)
+    return words, log_probs.gather(1, words.unsqueeze(1)).squeeze(1), eos_scores

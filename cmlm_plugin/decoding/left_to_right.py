@@ -8,7 +8,7 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, FairseqIncrementalDecoder
 from torch import Tensor
 
-from cmlm_plugin.data.symbols import never_output
+from cmlm_plugin.data.symbols import is_empty, never_output
 from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.modules.attention import Cache
 from cmlm_plugin.modules.decoder import Source
@@ -32,13 +32,13 @@ class SourceReader(FairseqEncoder):
 
     def reorder_encoder_out(self, shared: SharedSource, new_order: Tensor) -> SharedSource:
         """The first call makes the beams. Later ones reorder them, or drop whole sentences."""
-        sentences = len(shared.source.visible)
+        sentences = len(shared.source[0].layout.lengths)
         if not shared.beams:
             return SharedSource(shared.source, len(new_order) // sentences)
         if len(new_order) == sentences * shared.beams:
             return shared
         unfinished = new_order[:: shared.beams] // shared.beams
-        return SharedSource(shared.source.select(unfinished), shared.beams)
+        return SharedSource([layer.select(unfinished) for layer in shared.source], shared.beams)
 
 
 class StepDecoder(FairseqIncrementalDecoder):
@@ -54,16 +54,14 @@ class StepDecoder(FairseqIncrementalDecoder):
         incremental_state: dict[str, Any] | None = None,
     ) -> tuple[Tensor, None]:
         """Logits of the next token, given a cache. Without one, logits at every position."""
-        decoder = self.model.decoder
-        steps = torch.arange(prev_output_tokens.size(1), device=prev_output_tokens.device)
-        if incremental_state is None:
-            frame = decoder.frame(steps[None], steps <= steps.unsqueeze(1))
-            states = decoder(prev_output_tokens, frame, encoder_out.source)
-        else:
+        decoder, tokens, caches, positions = self.model.decoder, prev_output_tokens, None, None
+        if incremental_state is not None:
             caches = incremental_state.setdefault("caches", [Cache() for _ in decoder.layers])
-            frame = decoder.frame(steps[None, -1:], None)
-            states = decoder(prev_output_tokens[:, -1:], frame, encoder_out.source, caches=caches)
-        return decoder.logits(states), None
+            tokens, positions = tokens[:, -1:], tokens.new_full((1, 1), tokens.size(1) - 1)
+        rows, width = tokens.shape
+        frame = self.model.open_frame(tokens.new_full((rows,), width), width, positions, None)
+        states = decoder(tokens, frame, encoder_out.source, caches=caches)
+        return decoder.logits(states.flatten(0, 1)).unflatten(0, tokens.shape), None
 
     def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
         scores = net_output[0].log_softmax(dim=-1, dtype=torch.float32)
@@ -74,7 +72,7 @@ class StepDecoder(FairseqIncrementalDecoder):
         self, incremental_state: dict[str, Any], new_order: Tensor
     ) -> None:
         for cache in incremental_state["caches"]:
-            cache.past = cache.past.select(new_order)
+            cache.past = cache.past.index_select(0, new_order)
 
     def max_positions(self) -> int:
         return self.model.decoder.settings.max_positions
@@ -89,17 +87,18 @@ def as_stock_model(
 class LeftToRightGenerator:
     """One of fairseq's generators, given the adapted models in place of the real ones."""
 
-    def __init__(self, stock: Any, models: list[FairseqEncoderDecoderModel], eos: int) -> None:
+    def __init__(
+        self, stock: Any, models: list[FairseqEncoderDecoderModel], dictionary: Dictionary
+    ) -> None:
         self.stock = stock
         self.models = models
-        self.eos = eos
+        self.pad, self.eos = dictionary.pad(), dictionary.eos()
 
     def generate(self, models: Any, sample: dict[str, Any], **options: Any) -> list[list[Any]]:
         results = self.stock.generate(self.models, sample, **options)
         if sample.get("target") is not None:
             return results
-        # Nothing translates to nothing. A model would invent a sentence.
-        empty = sample["net_input"]["src_lengths"].le(1).tolist()
+        empty = is_empty(sample["net_input"]["src_tokens"], pad=self.pad, eos=self.eos).tolist()
         return [
             [self._nothing()] if skip else found for found, skip in zip(results, empty, strict=True)
         ]

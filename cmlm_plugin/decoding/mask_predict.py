@@ -1,61 +1,98 @@
 """Mask-predict (Ghazvininejad et al. 2019, section 3) over a batch. Shapes as in `modules`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cmlm_plugin.decoding.schedule import mask_counts
+from cmlm_plugin.decoding.schedule import Passes, mask_counts
+from cmlm_plugin.modules import hardware
 from cmlm_plugin.modules.padding import within
 
-# Given [rows, N] tokens and the flat indices of the M masked ones: M tokens and log-probabilities.
+# Given [B * C, N] tokens and the flat indices of M of them: M tokens and log-probabilities.
 Predict = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-@dataclass(frozen=True)
-class Refinement:
-    tokens: Tensor  # [rows, N]; anything beyond a row's length
-    log_probs: Tensor  # [rows, N]; 0 beyond a row's length
-    history: list[Tensor]  # the tokens after each pass
+@dataclass(frozen=True, kw_only=True)
+class Shortcuts:
+    skip_repeats: bool = True  # a pass that would see the last one's input; changes no output
+    threshold: float | None = None  # a token at least this likely is never masked again
+    prune: float | None = None  # a candidate whose score trails by more is dropped
 
 
-def likeliest_lengths(
-    log_probs: Tensor, count: int, shortest: int, longest: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The [B, C] best lengths from `shortest` to the [B] `longest`, and which of them are real.
+class Refinement(NamedTuple):
+    history: Tensor  # [passes, B * C, N], the tokens after each; anything beyond a row's length
+    log_probs: Tensor  # [B * C, N]; 0 beyond a row's length
+    scores: Tensor  # [B, C], the mean log-probability; -inf where a candidate is out
+    passes: Tensor  # [B * C]
 
-    Where the range holds fewer than C lengths, the best one fills the spare places.
-    """
+
+def likeliest_lengths(log_probs: Tensor, count: int, shortest: int, longest: Tensor) -> Tensor:
+    """The [B, C] best lengths from `shortest` to the [B] `longest`; 0 where it has fewer than C."""
     allowed = within(longest + 1, log_probs.size(1))
     allowed[:, :shortest] = False
     best = log_probs.masked_fill(~allowed, -torch.inf).topk(min(count, log_probs.size(1)), dim=1)
-    real = allowed.gather(1, best.indices)
-    return torch.where(real, best.indices, best.indices[:, :1]), real
+    return best.indices * allowed.gather(1, best.indices)
 
 
 def least_confident(log_probs: Tensor, present: Tensor, counts: Tensor) -> Tensor:
     """Mark each row's `counts` lowest scores. Of equal scores, the leftmost goes first."""
     order = log_probs.masked_fill(~present, torch.inf).argsort(dim=1, stable=True)
-    return torch.empty_like(present).scatter_(1, order, within(counts, present.size(1)))
+    return torch.empty_like(present).scatter_(1, order, within(counts, present.size(1))) & present
 
 
-def mask_predict(predict: Predict, present: Tensor, passes: Tensor, *, mask: int) -> Refinement:
-    """Fill the `present` positions of each row in that row's number of passes."""
-    lengths = present.sum(dim=1)
-    schedule = torch.stack([mask_counts(lengths, passes, t) for t in range(int(passes.max()))])
-    # The sizes are read back once, so that no pass has to wait for a GPU.
-    totals = schedule.sum(dim=1).tolist()
+def mask_predict(
+    predict: Predict, lengths: Tensor, width: int, passes: Passes, shortcuts: Shortcuts, mask: int
+) -> Refinement:
+    """Fill candidates of [B, C] lengths, none above `width`. A length of 0 is no candidate.
 
+    With fixed shapes nothing is read back from the device, so every pass runs.
+    """
+    fixed_shapes = hardware.wants_fixed_shapes(lengths.device)
+    most_masked = passes.most_masked(width)
+    rows = lengths.flatten()
+    steps = torch.arange(len(most_masked), device=rows.device).unsqueeze(1)
+    schedule = mask_counts(rows, passes.for_lengths(rows), steps)
+    present = within(rows, width)
     tokens = torch.full_like(present, mask, dtype=torch.long)
     log_probs = torch.zeros_like(present, dtype=torch.float32)
+    last_inputs, passes_made, out = None, torch.zeros_like(rows), lengths == 0
     history = []
-    for counts, total in zip(schedule, totals, strict=True):
+
+    def scores() -> Tensor:
+        return (log_probs.sum(dim=1).view_as(lengths) / lengths).masked_fill(out, -torch.inf)
+
+    for step, counts in enumerate(schedule):
         masked = least_confident(log_probs, present, counts)
-        wanted = masked.flatten().nonzero_static(size=total).squeeze(1)
-        tokens = tokens.masked_fill(masked, mask)
-        new_tokens, new_log_probs = predict(tokens, wanted)
-        tokens.view(-1)[wanted] = new_tokens
-        log_probs.view(-1)[wanted] = new_log_probs
+        if step and shortcuts.threshold is not None:
+            masked &= log_probs < math.log(shortcuts.threshold)
+        if step and shortcuts.prune is not None:
+            so_far = scores()
+            out = so_far < so_far.amax(dim=1, keepdim=True) - shortcuts.prune
+            masked &= ~out.view(-1, 1)
+        unfinished = masked.any(dim=1)
+        if not (fixed_shapes or unfinished.any()):
+            break
+        passes_made += unfinished
+
+        inputs = tokens.masked_fill(masked, mask)
+        if fixed_shapes:
+            size = most_masked[step] * len(rows)
+            wanted = masked.flatten().nonzero_static(size=size, fill_value=0).squeeze(1)
+        else:
+            if shortcuts.skip_repeats and last_inputs is not None:
+                masked &= inputs.ne(last_inputs).any(dim=1, keepdim=True)
+            wanted, last_inputs = masked.flatten().nonzero().squeeze(1), inputs
+        if len(wanted):
+            new_tokens, new_log_probs = predict(inputs, wanted)
+            tokens = torch.where(masked, _placed(new_tokens, wanted, tokens), tokens)
+            log_probs = torch.where(masked, _placed(new_log_probs, wanted, log_probs), log_probs)
         history.append(tokens)
-    return Refinement(tokens, log_probs, history)
+    return Refinement(torch.stack(history), log_probs, scores(), passes_made)
+
+
+def _placed(values: Tensor, places: Tensor, grid: Tensor) -> Tensor:
+    return grid.flatten().scatter(0, places, values).view_as(grid)

@@ -1,5 +1,6 @@
 """fairseq's generation flags: each one is applied or refused by name."""
 
+from collections.abc import Iterable
 from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from fairseq.dataclass.configs import GenerationConfig
 
 from cmlm_plugin.decoding.generator import MaskPredictOptions
+from cmlm_plugin.decoding.mask_predict import Shortcuts
 from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag_name, require_at_least
@@ -21,7 +23,6 @@ UNSET_BY_DEFAULT = {"max_len_b": NOT_GIVEN, "iter_decode_max_iter": NOT_GIVEN}
 
 # The commands apply the last two themselves.
 COMMON = {"beam", "nbest", "min_len", "max_len_a", "max_len_b", "sacrebleu", "no_seed_provided"}
-# No pass is ever skipped, so the second always holds.
 PASSES = {"iter_decode_max_iter", "iter_decode_force_max_iter"}
 MASK_PREDICT = COMMON | PASSES | {"iter_decode_with_beam", "print_step", "retain_iter_history"}
 BEAM_SEARCH = COMMON | {
@@ -43,6 +44,8 @@ BEAM_SEARCH = COMMON | {
     "lm_path",
     "lm_weight",
 }
+# The tasks' flags for mask-predict.
+OWN_FLAGS = ("iter_decode_by_length", "iter_decode_threshold", "iter_decode_prune", "gold_length")
 
 
 def read_flags(args: Any, supported: set[str], decoder_name: str) -> SimpleNamespace:
@@ -82,26 +85,48 @@ def _passes(flags: SimpleNamespace, by_length: str | None) -> Passes:
     return Passes(flags.iter_decode_max_iter, by_length)
 
 
-def mask_predict_options(
-    args: Any, *, passes_by_length: str | None, gold_length: bool, max_positions: int
-) -> MaskPredictOptions:
+def _shortcuts(flags: SimpleNamespace, own: Any) -> Shortcuts:
+    threshold, prune = own.iter_decode_threshold, own.iter_decode_prune
+    if threshold is not None and not 0 < threshold <= 1:
+        raise UsageError(f"the threshold is a probability above 0, such as 0.7, not {threshold}.")
+    if prune is not None and not prune >= 0:
+        raise UsageError(f"the pruning margin must be at least 0, not {prune}.")
+    if prune is not None and flags.nbest > 1:
+        raise UsageError("--iter-decode-prune drops the candidates that --nbest needs. Drop one.")
+    if flags.iter_decode_force_max_iter:
+        _refuse(own, ("iter_decode_threshold", "iter_decode_prune"), "--iter-decode-force-max-iter")
+    return Shortcuts(
+        skip_repeats=not flags.iter_decode_force_max_iter, threshold=threshold, prune=prune
+    )
+
+
+def _refuse(own: Any, names: Iterable[str], other: str) -> None:
+    for name in names:
+        if (value := getattr(own, name, None)) is not None and value is not False:
+            raise UsageError(f"{flag_name(name)} does not work with {other}. Drop it.")
+
+
+def mask_predict_options(args: Any, own: Any, max_positions: int) -> MaskPredictOptions:
+    """From fairseq's generation flags in `args` and the task's `own`."""
     flags = read_flags(args, MASK_PREDICT, "mask-predict")
     _check_lengths(flags, max_positions)
-    if gold_length and (flags.nbest > 1 or flags.min_len > 1 or flags.max_len_b is not None):
+    if own.gold_length and (flags.nbest > 1 or flags.min_len > 1 or flags.max_len_b is not None):
         raise UsageError("--gold-length fixes the length. Drop --nbest, --min-len and --max-len-*.")
     return MaskPredictOptions(
-        passes=_passes(flags, passes_by_length),
+        passes=_passes(flags, own.iter_decode_by_length),
+        shortcuts=_shortcuts(flags, own),
         candidates=flags.beam,
         nbest=flags.nbest,
         min_len=flags.min_len,
         max_len_a=flags.max_len_a,
         max_len_b=flags.max_len_b,
-        gold_length=gold_length,
+        gold_length=own.gold_length,
         keep_history=flags.retain_iter_history,
     )
 
 
-def beam_search_flags(args: Any, max_positions: int) -> SimpleNamespace:
+def beam_search_flags(args: Any, own: Any, max_positions: int) -> SimpleNamespace:
+    _refuse(own, OWN_FLAGS, "a left-to-right model")
     flags = read_flags(args, BEAM_SEARCH, "a left-to-right model")
     _check_lengths(flags, max_positions)
     if flags.max_len_b is None:
@@ -110,11 +135,10 @@ def beam_search_flags(args: Any, max_positions: int) -> SimpleNamespace:
     return flags
 
 
-def span_filling_passes(args: Any, left_to_right: bool, by_length: str | None) -> Passes:
+def span_filling_options(args: Any, own: Any, left_to_right: bool) -> tuple[Passes, Shortcuts]:
     supported = {"beam", "no_seed_provided"} | (set() if left_to_right else PASSES)
     flags = read_flags(args, supported, "this pre-trained model")
     if flags.beam > 1:
         raise UsageError("a span is filled without a beam. Drop --beam.")
-    if left_to_right and by_length:
-        raise UsageError("--iter-decode-by-length does not work with a left-to-right model.")
-    return _passes(flags, by_length)
+    _refuse(own, OWN_FLAGS if left_to_right else ["iter_decode_prune"], "this pre-trained model")
+    return _passes(flags, own.iter_decode_by_length), _shortcuts(flags, own)

@@ -1,5 +1,6 @@
 """How many passes a sentence gets, and how many tokens each pass predicts."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -32,10 +33,18 @@ class Passes:
             passes = lengths.float().log2()
         else:
             passes = lengths / int(self.rule.partition("/")[2] or 1)
-        return passes.ceil().long().clamp(min=1, max=self.most)
+        return passes.ceil().clamp(min=1, max=self.most).long()
+
+    @functools.cache  # noqa: B019  (a run has few schedules)
+    def most_masked(self, width: int) -> list[int]:
+        """For each pass, the most tokens that it predicts in a sentence of up to `width`."""
+        lengths = torch.arange(1, width + 1)
+        passes = self.for_lengths(lengths)
+        steps = torch.arange(int(passes.max())).unsqueeze(1)
+        return mask_counts(lengths, passes, steps).amax(dim=1).tolist()
 
 
-def mask_counts(lengths: Tensor, passes: Tensor, step: int) -> Tensor:
+def mask_counts(lengths: Tensor, passes: Tensor, step: Tensor | int) -> Tensor:
     """Tokens to predict in pass `step`: all at first, then linearly fewer, and none after the last.
 
     The arithmetic is in integers, because floats get N=10, T=10, t=8 wrong.

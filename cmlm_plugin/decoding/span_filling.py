@@ -9,7 +9,7 @@ from torch import Tensor
 from cmlm_plugin.data.span_masking import shift
 from cmlm_plugin.data.symbols import never_output
 from cmlm_plugin.decoding.choice import best_words
-from cmlm_plugin.decoding.mask_predict import mask_predict
+from cmlm_plugin.decoding.mask_predict import Shortcuts, mask_predict
 from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.models.cmlm import CMLMModel
 
@@ -17,11 +17,14 @@ from cmlm_plugin.models.cmlm import CMLMModel
 class SpanFiller:
     """Greedy from left to right, or by mask-predict, as the model was trained."""
 
-    def __init__(self, dictionary: Dictionary, *, language_row: int, passes: Passes) -> None:
+    def __init__(
+        self, dictionary: Dictionary, *, language_row: int, passes: Passes, shortcuts: Shortcuts
+    ) -> None:
         self.eos, self.pad = dictionary.eos(), dictionary.pad()
         self.banned = torch.tensor([self.eos, *never_output(dictionary)])
         self.language_row = language_row
         self.passes = passes
+        self.shortcuts = shortcuts
 
     @torch.no_grad()
     def generate(
@@ -56,14 +59,15 @@ class SpanFiller:
                 states,
                 banned=self.banned.to(line.device),
                 eos=self.eos,
-                no_eos=never,
+                no_eos=~never,
                 only_eos=never,
             )
 
         if not model.left_to_right:
-            present = torch.ones_like(gaps[None], dtype=torch.bool)
-            filled = mask_predict(predict, present, self.passes.for_lengths(length), mask=mask)
-            return filled.tokens[0], filled.log_probs[0]
+            filled = mask_predict(
+                predict, length[None], len(gaps), self.passes, self.shortcuts, mask
+            )
+            return filled.history[-1, 0], filled.log_probs[0]
 
         words, scores = line[gaps], torch.zeros_like(gaps, dtype=torch.float32)
         for step in torch.arange(len(gaps), device=line.device).split(1):

@@ -11,24 +11,31 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from cmlm_plugin.errors import UsageError
+from cmlm_plugin.flags import flag_name
 from cmlm_plugin.models.config import ModelConfig, ModelFlags, stack_settings
 from cmlm_plugin.models.stamp import PREFIX, Stamp, check_format, fingerprint, stamped
 from cmlm_plugin.models.transfer import fit_weights
 from cmlm_plugin.modules.decoder import Decoder, Frame
 from cmlm_plugin.modules.encoder import Encoder
 from cmlm_plugin.modules.length import LengthHead
-from cmlm_plugin.modules.padding import pad_on_right, within
+from cmlm_plugin.modules.padding import pad_on_right
+from cmlm_plugin.modules.precision import set_precision
+
+TRAINING_ONLY = ("autocast_bf16", "cuda_graphs")  # flags of the tasks
 
 
 @dataclass(frozen=True)
 class Prediction:
-    predicted: Tensor  # [B, N], true at the M positions that the logits are for
+    places: Tensor  # [M] indices into the flattened target, once it is padded on the right
+    counted: Tensor  # [M], false where a place is there only to keep M fixed
     logits: Tensor  # [M, V]
     length_log_probs: Tensor | None  # [B, max_target + 1], where the length is predicted
 
 
 class CMLMModel(BaseFairseqModel):
     """One network, with the same parameter names, for CMLM, left-to-right and MASS training."""
+
+    frozen = False
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -95,12 +102,14 @@ class CMLMModel(BaseFairseqModel):
         positions: Tensor | None = None,
         source_languages: Tensor | None = None,
         target_languages: Tensor | None = None,
+        everywhere: bool = False,
     ) -> Prediction:
         """Predict the masked target tokens, or all of them when left-to-right.
 
         `positions` places a MASS span, which must be padded on the right, in its sentence.
+        `everywhere` predicts at all places, so that no shape depends on the masks.
         """
-        pad = self.decoder.settings.pad
+        pad, mask = self.decoder.settings.pad, self.decoder.settings.mask
         encoding = self.encoder(src_tokens, source_languages)
         tokens = pad_on_right(prev_output_tokens, pad)
         lengths = tokens.ne(pad).sum(dim=1)
@@ -108,10 +117,16 @@ class CMLMModel(BaseFairseqModel):
             frame = self.decoder.sentence_frame(encoding, lengths.unsqueeze(1), tokens.size(1))
         else:
             frame = self.open_frame(lengths, tokens.size(1), positions, target_languages)
-        wanted = self._predicted(tokens).flatten().nonzero().squeeze(1)
+        counted = (tokens.ne(pad) if self.left_to_right else tokens.eq(mask)).flatten()
+        wanted = (
+            torch.arange(len(counted), device=tokens.device)
+            if everywhere
+            else counted.nonzero().squeeze(1)
+        )
         states = self.decoder(tokens, frame, self.decoder.read(encoding), wanted=wanted)
         return Prediction(
-            self._predicted(prev_output_tokens),
+            wanted,
+            counted[wanted],
             self.decoder.logits(states),
             self.encoder.predict_lengths(encoding) if self.predicts_length else None,
         )
@@ -119,18 +134,9 @@ class CMLMModel(BaseFairseqModel):
     def open_frame(
         self, lengths: Tensor, width: int, positions: Tensor | None, languages: Tensor | None
     ) -> Frame:
-        steps = torch.arange(width, device=lengths.device)
-        if self.left_to_right:
-            visible = steps <= steps.unsqueeze(1)
-        else:
-            visible = within(lengths, width)[:, None, None]
         return self.decoder.frame(
-            steps[None] if positions is None else positions, visible, languages
+            lengths, width, causal=self.left_to_right, positions=positions, languages=languages
         )
-
-    def _predicted(self, tokens: Tensor) -> Tensor:
-        settings = self.decoder.settings
-        return tokens.ne(settings.pad) if self.left_to_right else tokens.eq(settings.mask)
 
     def max_positions(self) -> tuple[int, int]:
         return self.encoder.settings.max_positions, self.decoder.settings.max_positions
@@ -159,8 +165,16 @@ class CMLMModel(BaseFairseqModel):
             "--amp": cfg.common.amp,
             "--num-shards": cfg.dataset.num_shards > 1,
             "--quantization-config-path": cfg.common.quantization_config_path,
-        }
+        } | {flag_name(name): cfg.task.get(name) for name in TRAINING_ONLY}
         for name, given in unapplied.items():
             if given:
                 raise UsageError(f"{name} has no effect on decoding. Drop it.")
         super().prepare_for_inference_(cfg)
+        self.freeze(getattr(cfg.task, "decode_precision", "fp32"))
+
+    def freeze(self, precision: str) -> None:
+        """Make a model that is on its device fast at decoding. It can no longer be trained."""
+        if not self.frozen:
+            decoder = self.decoder
+            set_precision(self, decoder.output_table, decoder.settings.vocab_size, precision)
+            self.frozen = True

@@ -6,32 +6,50 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from cmlm_plugin.modules.layout import Layout
 from cmlm_plugin.modules.linear import Linear
 from cmlm_plugin.modules.settings import StackSettings
 
+# Not cuDNN's, which builds a plan for every shape of batch.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-class KeysValues(NamedTuple):
-    keys: Tensor  # [B, H, tokens, D/H]
+
+class Memory(NamedTuple):
+    """What queries attend to."""
+
+    keys: Tensor  # [tokens, H, D/H]
     values: Tensor
+    layout: Layout
 
-    def select(self, rows: Tensor) -> "KeysValues":
-        return KeysValues(self.keys.index_select(0, rows), self.values.index_select(0, rows))
+    def select(self, rows: Tensor) -> "Memory":
+        old = self.layout
+        new = Layout(old.lengths[rows], old.width)
+        keys, values = (new.pack(old.spread(part)[rows]) for part in (self.keys, self.values))
+        return Memory(keys, values, new)
 
 
 @dataclass
 class Cache:
     """One layer's earlier steps in left-to-right decoding."""
 
-    past: KeysValues | None = None
+    past: Tensor | None = None  # [rows, steps, 2, H, D/H]
 
-    def extend(self, step: KeysValues) -> KeysValues:
-        if self.past is not None:
-            step = KeysValues(
-                *(torch.cat(pair, dim=2) for pair in zip(self.past, step, strict=True))
-            )
-        self.past = step
-        return step
+    def extend(self, step: Memory) -> Memory:
+        newest = step.layout.spread(torch.stack([step.keys, step.values], dim=1))
+        self.past = newest if self.past is None else torch.cat([self.past, newest], dim=1)
+        steps = self.past.size(1)
+        keys, values = self.past.flatten(0, 1).unbind(1)
+        return Memory(keys, values, Layout(step.layout.lengths * steps, steps))
+
+
+class Tokens(NamedTuple):
+    """What self-attention knows of its tokens besides their states."""
+
+    layout: Layout
+    rotation: Tensor | None  # flat, as the states are
+    causal: bool = False
 
 
 def rotations(positions: Tensor, settings: StackSettings) -> Tensor | None:
@@ -39,8 +57,8 @@ def rotations(positions: Tensor, settings: StackSettings) -> Tensor | None:
     if not settings.rotary:
         return None
     pairs = settings.width // settings.heads // 2
-    speeds = 10_000.0 ** (torch.arange(pairs, device=positions.device) / -pairs)
-    angles = positions[:, :, None, None, None] * speeds
+    exponents = torch.arange(pairs, device=positions.device) / -pairs
+    angles = positions[:, :, None, None, None] * torch.full_like(exponents, 10_000).pow(exponents)
     return torch.polar(torch.ones_like(angles), angles)
 
 
@@ -51,10 +69,40 @@ class Attention(nn.Module):
         self.dropout = settings.attention_dropout
         self.output = Linear(settings.width, settings.width)
 
-    def attend(self, queries: Tensor, memory: KeysValues, visible: Tensor | None) -> Tensor:
-        dropout = self.dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(queries, *memory, visible, dropout)
-        return self.output(mixed.transpose(1, 2).flatten(2))
+    def attend(self, queries: Tensor, layout: Layout, memory: Memory, causal: bool) -> Tensor:
+        """Each row of the memory serves an equal run of rows: a sentence's candidates or beams."""
+        decoding = not (self.training or torch.is_grad_enabled())
+        if decoding and layout.packed and not causal and queries.dtype == torch.float32:
+            from cmlm_plugin.modules.kernels.attention import attend
+
+            key_bounds = memory.layout.bounds
+            sharing = (len(layout.bounds) - 1) // (len(key_bounds) - 1)
+            mixed = attend(
+                queries, memory.keys, memory.values, layout.bounds[::sharing], key_bounds
+            )
+        else:
+            mixed = self._attend_padded(queries, layout, memory, causal)
+        return self.output(mixed.flatten(1))
+
+    def _attend_padded(
+        self, queries: Tensor, layout: Layout, memory: Memory, causal: bool
+    ) -> Tensor:
+        keys, values = (memory.layout.spread(part) for part in (memory.keys, memory.values))
+        queries = layout.spread(queries).reshape(len(keys), -1, *keys.shape[2:])
+        # A CPU's bf16 attention is ten times slower to differentiate than its fp32.
+        widen = queries.is_cpu and queries.dtype == torch.bfloat16
+        q, k, v = ((x.float() if widen else x).transpose(1, 2) for x in (queries, keys, values))
+        with torch.autocast("cpu", enabled=False), sdpa_kernel(KERNELS):
+            mixed = F.scaled_dot_product_attention(
+                q,
+                k,
+                v,
+                attn_mask=None if causal else memory.layout.present[:, None, None],
+                dropout_p=self.dropout if self.training else 0.0,
+                is_causal=causal,
+            )
+        mixed = mixed.transpose(1, 2).to(queries.dtype)
+        return layout.pack(mixed.reshape(len(layout.lengths), layout.width, -1))
 
 
 class SelfAttention(Attention):
@@ -62,17 +110,20 @@ class SelfAttention(Attention):
         super().__init__(settings)
         self.query_key_value = Linear(settings.width, 3 * settings.width)
 
-    def forward(
-        self, x: Tensor, visible: Tensor | None, rotation: Tensor | None, cache: Cache | None
-    ) -> Tensor:
-        projected = self.query_key_value(x).unflatten(2, (3, self.heads, -1))
-        pair, values = projected.split([2, 1], dim=2)
-        if rotation is not None:
-            turned = torch.view_as_complex(pair.float().unflatten(4, (-1, 2))) * rotation
-            pair = torch.view_as_real(turned).flatten(4).type_as(values)
-        queries, keys = (part.transpose(1, 2) for part in pair.unbind(2))
-        memory = KeysValues(keys, values.squeeze(2).transpose(1, 2))
-        return self.attend(queries, cache.extend(memory) if cache else memory, visible)
+    def forward(self, x: Tensor, tokens: Tokens, cache: Cache | None) -> Tensor:
+        pair, values = (
+            self.query_key_value(x).view(len(x), 3, self.heads, -1).split_with_sizes([2, 1], 1)
+        )
+        if tokens.rotation is not None:
+            turned = (
+                torch.view_as_complex(torch.unflatten(pair.float(), 3, (-1, 2))) * tokens.rotation
+            )
+            pair = torch.view_as_real(turned).flatten(3).type_as(values)
+        queries, keys = pair.unbind(1)
+        memory = Memory(keys, values.squeeze(1), tokens.layout)
+        if cache is not None:
+            return self.attend(queries, tokens.layout, cache.extend(memory), causal=False)
+        return self.attend(queries, tokens.layout, memory, tokens.causal)
 
 
 class CrossAttention(Attention):
@@ -81,12 +132,9 @@ class CrossAttention(Attention):
         self.query = Linear(settings.width, settings.width)
         self.key_value = Linear(source_width, 2 * settings.width)
 
-    def read(self, source: Tensor) -> KeysValues:
-        projected = self.key_value(source).unflatten(2, (2, self.heads, -1))
-        return KeysValues(*(part.transpose(1, 2) for part in projected.unbind(2)))
+    def read(self, source: Tensor, layout: Layout) -> Memory:
+        keys, values = self.key_value(source).view(len(source), 2, self.heads, -1).unbind(1)
+        return Memory(keys, values, layout)
 
-    def forward(self, x: Tensor, source: KeysValues, visible: Tensor) -> Tensor:
-        # A sentence's C candidates are laid end to end, so they share one copy of its keys.
-        sentences, heads, _, head_width = source.keys.shape
-        queries = self.query(x).view(sentences, -1, heads, head_width).transpose(1, 2)
-        return self.attend(queries, source, visible).view(x.shape)
+    def forward(self, x: Tensor, layout: Layout, source: Memory) -> Tensor:
+        return self.attend(self.query(x).view(len(x), self.heads, -1), layout, source, causal=False)

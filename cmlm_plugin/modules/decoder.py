@@ -1,7 +1,7 @@
 """The decoder. All that stays the same from pass to pass is computed once, ahead of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -9,36 +9,37 @@ from torch import Tensor, nn
 from cmlm_plugin.modules.attention import (
     Cache,
     CrossAttention,
-    KeysValues,
+    Memory,
     SelfAttention,
+    Tokens,
     rotations,
 )
 from cmlm_plugin.modules.encoder import Encoding
 from cmlm_plugin.modules.layers import FeedForward, Residual, Stack
+from cmlm_plugin.modules.layout import Layout
 from cmlm_plugin.modules.length_cues import LengthCues
 from cmlm_plugin.modules.linear import Table
-from cmlm_plugin.modules.padding import within
 from cmlm_plugin.modules.settings import StackSettings
 
-
-@dataclass(frozen=True)
-class Source:
-    """The encoded source as each layer reads it."""
-
-    layers: list[KeysValues]
-    visible: Tensor  # [B, 1, 1, S]
-
-    def select(self, rows: Tensor) -> "Source":
-        return Source([layer.select(rows) for layer in self.layers], self.visible[rows])
+Source = list[Memory]  # the encoded source as each layer reads it
 
 
 @dataclass(frozen=True)
 class Frame:
-    """The target's positions without their tokens. Each tensor broadcasts over B * C rows."""
+    """The target's positions without their tokens. A grid of one row stands for all B * C."""
 
+    layout: Layout
     inputs: Tensor  # [B * C, N, D]
-    visible: Tensor | None  # [B * C, 1, N, N]
     rotation: Tensor | None
+    causal: bool
+
+    def narrowed_to(self, wanted: Tensor) -> "Frame":
+        """Without the rows that hold none of these flat indices, if that saves work."""
+        lengths, width = self.layout.lengths, self.layout.width
+        if not self.layout.packed:
+            return self
+        needed = torch.zeros_like(lengths).index_fill_(0, wanted // width, 1)
+        return replace(self, layout=Layout(lengths * needed, width))
 
 
 class DecoderLayer(nn.Module):
@@ -49,17 +50,11 @@ class DecoderLayer(nn.Module):
         self.feed_forward = Residual(FeedForward(settings), settings)
 
     def forward(
-        self,
-        x: Tensor,
-        frame: Frame,
-        source: KeysValues,
-        source_visible: Tensor,
-        cache: Cache | None,
-        wanted: Tensor | None,
+        self, x: Tensor, tokens: Tokens, source: Memory, cache: Cache | None, wanted: Tensor | None
     ) -> Tensor:
-        x = self.self_attention(x, frame.visible, frame.rotation, cache)
-        x = self.cross_attention(x, source, source_visible)
-        return self.feed_forward(x if wanted is None else x.flatten(0, 1).index_select(0, wanted))
+        x = self.self_attention(x, tokens, cache)
+        x = self.cross_attention(x, tokens.layout, source)
+        return self.feed_forward(x if wanted is None else x.index_select(0, wanted))
 
 
 class Decoder(Stack):
@@ -80,26 +75,36 @@ class Decoder(Stack):
         )
         self.output = None if tie_output else Table(settings.vocab_size, width)
 
+    @property
+    def output_table(self) -> Table:
+        return self.output or self.embed_tokens
+
     def read(self, encoding: Encoding) -> Source:
-        states = encoding.states
-        layers = [layer.cross_attention.block.read(states) for layer in self.layers]  # type: ignore[union-attr,operator]
-        return Source(layers, within(encoding.lengths, states.size(1))[:, None, None])
+        layout = Layout(encoding.lengths, encoding.states.size(1))
+        states = layout.pack(encoding.states)
+        return [layer.cross_attention.block.read(states, layout) for layer in self.layers]  # type: ignore[union-attr,operator]
 
     def frame(
-        self, positions: Tensor, visible: Tensor | None, languages: Tensor | None = None
+        self,
+        lengths: Tensor,
+        width: int,
+        *,
+        causal: bool,
+        positions: Tensor | None = None,
+        languages: Tensor | None = None,
     ) -> Frame:
-        """A frame of [rows, N] positions that says nothing of where the target ends."""
+        """A frame of [rows] lengths whose inputs say nothing of where the target ends."""
+        if positions is None:
+            positions = torch.arange(width, device=lengths.device).unsqueeze(0)
         inputs = self.embed_places(positions, languages)
-        return Frame(inputs, visible, rotations(positions, self.settings))
+        return Frame(Layout(lengths, width), inputs, rotations(positions, self.settings), causal)
 
     def sentence_frame(self, encoding: Encoding, lengths: Tensor, width: int) -> Frame:
         """The frame of whole translations of [B, C] lengths, whose tokens all see each other."""
-        positions = torch.arange(width, device=lengths.device).unsqueeze(0)
-        frame = self.frame(positions, within(lengths.flatten(), width)[:, None, None])
+        frame = self.frame(lengths.flatten(), width, causal=False)
         if self.length_cues is None:
             return frame
-        inputs = frame.inputs + self.length_cues(encoding, lengths, width)
-        return Frame(inputs, frame.visible, frame.rotation)
+        return replace(frame, inputs=frame.inputs + self.length_cues(encoding, lengths, width))
 
     def forward(
         self,
@@ -111,13 +116,16 @@ class Decoder(Stack):
         caches: Sequence[Cache] | None = None,
     ) -> Tensor:
         """[B * C, N] tokens to their states, or to the [M, D] ones at flat `wanted` indices."""
-        x = self.dropout(self.embed_tokens(tokens) + frame.inputs)
+        layout = frame.layout
+        rotation = None if frame.rotation is None else layout.pack(frame.rotation)
+        flat = Tokens(layout, rotation, frame.causal)
+        x = self.dropout(self.embed_tokens(layout.pack(tokens)) + layout.pack(frame.inputs))
         for index, layer in enumerate(self.layers):
-            cache = caches[index] if caches else None
-            kept = wanted if index == len(self.layers) - 1 else None
-            x = layer(x, frame, source.layers[index], source.visible, cache, kept)
-        return self.norm(x)
+            last = wanted is not None and index == len(self.layers) - 1
+            kept = layout.find(wanted) if last else None  # type: ignore[arg-type]
+            x = layer(x, flat, source[index], caches[index] if caches else None, kept)
+        return layout.spread(self.norm(x)) if wanted is None else self.norm(x)
 
     def logits(self, states: Tensor) -> Tensor:
-        """Scores of the dictionary's words. The mask is not one, so it is never predicted."""
-        return (self.output or self.embed_tokens).score(states, self.settings.vocab_size)
+        """[M, D] states to scores of the dictionary's words, among which the mask is not."""
+        return self.output_table.score(states, self.settings.vocab_size)

@@ -1,19 +1,19 @@
 """The encoder: a LENGTH token, then the source."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cmlm_plugin.modules.attention import SelfAttention, rotations
+from cmlm_plugin.modules.attention import SelfAttention, Tokens, rotations
 from cmlm_plugin.modules.layers import FeedForward, Residual, Stack
+from cmlm_plugin.modules.layout import Layout
 from cmlm_plugin.modules.length import LengthHead
-from cmlm_plugin.modules.padding import pad_on_right, within
+from cmlm_plugin.modules.padding import pad_on_right
 from cmlm_plugin.modules.settings import StackSettings
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     states: Tensor  # [B, S, D], without the LENGTH token
     lengths: Tensor  # [B]
     length_states: Tensor  # [B, D]
@@ -25,8 +25,8 @@ class EncoderLayer(nn.Module):
         self.self_attention = Residual(SelfAttention(settings), settings)
         self.feed_forward = Residual(FeedForward(settings), settings)
 
-    def forward(self, x: Tensor, visible: Tensor, rotation: Tensor | None) -> Tensor:
-        return self.feed_forward(self.self_attention(x, visible, rotation, None))
+    def forward(self, x: Tensor, tokens: Tokens) -> Tensor:
+        return self.feed_forward(self.self_attention(x, tokens, None))
 
 
 class Encoder(Stack):
@@ -43,12 +43,14 @@ class Encoder(Stack):
         positions = torch.arange(width + 1, device=tokens.device).unsqueeze(0)
 
         x = self.embed_tokens(tokens) + self.embed_places(positions[:, :-1], languages)
-        x = self.dropout(torch.cat([self.length_head.token.expand(sentences, 1, -1), x], dim=1))
-        visible = within(lengths + 1, width + 1)[:, None, None]
+        x = torch.cat([self.length_head.token.expand(sentences, 1, -1), x], dim=1)
+        layout = Layout(lengths + 1, width + 1)
         rotation = rotations(positions, self.settings)
+        flat = Tokens(layout, None if rotation is None else layout.pack(rotation))
+        x = self.dropout(layout.pack(x))
         for layer in self.layers:
-            x = layer(x, visible, rotation)
-        x = self.norm(x)
+            x = layer(x, flat)
+        x = layout.spread(self.norm(x))
         return Encoding(x[:, 1:].contiguous(), lengths, x[:, 0])
 
     def predict_lengths(self, encoding: Encoding) -> Tensor:

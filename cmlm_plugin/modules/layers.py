@@ -25,8 +25,8 @@ class Residual(nn.Module, Generic[Block]):
 
     def forward(self, x: Tensor, *context: Any) -> Tensor:
         if self.pre_norm:
-            return x + self.dropout(self.block(self.norm(x), *context))
-        return self.norm(x + self.dropout(self.block(x, *context)))
+            return self.dropout(self.block(self.norm(x), *context)) + x
+        return self.norm(self.dropout(self.block(x, *context)) + x)
 
 
 class FeedForward(nn.Module):

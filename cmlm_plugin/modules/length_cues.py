@@ -10,7 +10,7 @@ from cmlm_plugin.modules.padding import within
 COPY_WEIGHT = 0.05
 
 
-def copy_source(encoding: Encoding, lengths: Tensor, width: int) -> Tensor:
+def copy_source(encoding: Encoding, lengths: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     """For each target position, a Gaussian mean of the source states at the same proportion.
 
     [B, C] lengths give [B, C, width, D].
@@ -22,8 +22,8 @@ def copy_source(encoding: Encoding, lengths: Tensor, width: int) -> Tensor:
     closeness = -0.5 * (centres.flatten(1).unsqueeze(2) - sources).square()
     # Far weights would be denormal numbers, which slow a CPU's matrix product many times over.
     near = within(encoding.lengths, states.size(1)).unsqueeze(1) & (closeness > -20)
-    weights = closeness.masked_fill(~near, -1e4).softmax(dim=2)
-    return torch.bmm(weights.type_as(states), states).unflatten(1, (-1, width))
+    weights = closeness.masked_fill(~near, -1e4).to(dtype).softmax(dim=2)
+    return torch.bmm(weights, states.to(dtype)).type_as(states).unflatten(1, (-1, width))
 
 
 class LengthCues(nn.Module):
@@ -36,4 +36,7 @@ class LengthCues(nn.Module):
     def forward(self, encoding: Encoding, lengths: Tensor, width: int) -> Tensor:
         distances = lengths.unsqueeze(2) - 1 - torch.arange(width, device=lengths.device)
         cues = self.embed_distances(distances.clamp(min=0))
-        return cues.add(copy_source(encoding, lengths, width), alpha=COPY_WEIGHT).flatten(0, 1)
+        # In fp32 the rounding would depend on the batch's padding, and int8 would amplify it.
+        dtype = torch.float64 if cues.is_cpu and not self.training else cues.dtype
+        copied = copy_source(encoding, lengths.clamp(min=1), width, dtype)
+        return cues.add(copied, alpha=COPY_WEIGHT).flatten(0, 1)

@@ -12,3 +12,9 @@ def pad_on_right(tokens: Tensor, pad: int) -> Tensor:
 def within(lengths: Tensor, width: int) -> Tensor:
     """[...] lengths to a [..., width] mask that is true on the tokens."""
     return torch.arange(width, device=lengths.device) < lengths.unsqueeze(-1)
+
+
+def round_up(rows: int) -> int:
+    """One of 16 sizes to each doubling: oneDNN compiles and keeps a kernel for every shape."""
+    step = 1 << max(1, rows.bit_length() - 5)
+    return rows + -rows % step

@@ -24,16 +24,15 @@ NEWTON_SCHULZ_TERMS = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Move the singular values of [count, rows, columns] matrices to about 1."""
-    if matrices.size(1) > matrices.size(2):
-        return orthogonalise(matrices.mT).mT
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     if has_native_bf16(x.device):
         x = x.bfloat16()
+    tall = x.size(1) > x.size(2)
     linear, cubic, quintic = NEWTON_SCHULZ_TERMS
     for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
+        gram = x.mT @ x if tall else x @ x.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        x = torch.baddbmm(x, polynomial, x, beta=linear)
+        x = torch.baddbmm(x, *((x, polynomial) if tall else (polynomial, x)), beta=linear)
     return x.type_as(matrices)
 
 
@@ -55,15 +54,17 @@ class MuonWithAdamW(torch.optim.Optimizer):
                 by_shape[weight.shape].append(weight)
         rate = group["lr"] * group["lr_scale"]
         for (rows, columns), weights in by_shape.items():
-            lookaheads = weights[0].new_empty(len(weights), rows, columns)
-            for weight, lookahead in zip(weights, lookaheads, strict=True):
+            for weight in weights:
                 if not (state := self.state[weight]):
                     state["momentum"] = torch.zeros_like(weight)
-                state["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-                torch.lerp(weight.grad, state["momentum"], group["momentum"], out=lookahead)
-            size = rate * max(1, rows / columns) ** 0.5
-            for weight, direction in zip(weights, orthogonalise(lookaheads), strict=True):
-                weight.mul_(1 - rate * group["weight_decay"]).sub_(direction, alpha=size)
+            gradients = [weight.grad for weight in weights]
+            momenta = [self.state[weight]["momentum"] for weight in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
+            lookaheads = torch.stack(gradients)
+            torch._foreach_lerp_(lookaheads.unbind(), momenta, group["momentum"])
+            directions = orthogonalise(lookaheads).unbind()
+            torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+            torch._foreach_add_(weights, directions, alpha=-rate * max(1, rows / columns) ** 0.5)
 
     def _step_others(self, group: dict[str, Any]) -> None:
         weights = [weight for weight in group["params"] if weight.grad is not None]
@@ -121,6 +122,22 @@ class Muon(FairseqOptimizer):
                 "architectures and, with --fp16, --fp16-no-flatten-grads."
             )
         self._optimizer = MuonWithAdamW(matrices, others, **self.optimizer_config)
+
+    # fairseq's versions of these two loop over the weights, with a kernel launch for each.
+    def multiply_grads(self, factor: Any) -> None:
+        torch._foreach_mul_(self._gradients(), float(factor))
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
+        gradients = self._gradients()
+        norm = torch.nn.utils.get_total_norm(gradients)
+        if aggregate_norm_fn is not None:
+            norm = aggregate_norm_fn(norm)
+        if max_norm > 0:
+            torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))
+        return norm
+
+    def _gradients(self) -> list[Tensor]:
+        return [weight.grad for weight in self.params if weight.grad is not None]
 
     @property
     def optimizer_config(self) -> dict[str, Any]:

@@ -10,9 +10,11 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from cmlm_plugin import heap
 from cmlm_plugin.checkpoints.resuming import check_start
+from cmlm_plugin.criterions.recorded import RecordedGradients
 from cmlm_plugin.data.symbols import encode_pieces
 from cmlm_plugin.data.text import normalise
 from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
@@ -20,8 +22,9 @@ from cmlm_plugin.decoding.schedule import RULE_NAMES
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag, flag_name
 from cmlm_plugin.models.architectures import ARCHITECTURES
-from cmlm_plugin.models.cmlm import CMLMModel
+from cmlm_plugin.models.cmlm import TRAINING_ONLY, CMLMModel
 from cmlm_plugin.models.config import ModelConfig
+from cmlm_plugin.modules.hardware import has_native_bf16
 
 # fairseq-interactive accepts these and then does nothing with them.
 GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference", "lm_path")
@@ -33,6 +36,17 @@ class SharedTaskConfig(FairseqDataclass):
     iter_decode_by_length: Optional[str] = flag(
         None, f"passes as a function of the output's length N: {RULE_NAMES}"
     )
+    iter_decode_threshold: Optional[float] = flag(
+        None, "never mask a token again that has this probability, and stop when all have it"
+    )
+    iter_decode_prune: Optional[float] = flag(
+        None, "drop a length whose mean log-probability trails the best by more than this"
+    )
+    decode_precision: str = flag("fp32", "decode in fp32, bf16 or (on a CPU) int8")
+    autocast_bf16: bool = flag(False, "train with the matrix products in bf16")
+    cuda_graphs: bool = flag(False, "train from a CUDA graph for each shape of batch")
+    fp16: bool = II("common.fp16")
+    amp: bool = II("common.amp")
     seed: int = II("common.seed")
     disable_validation: bool = II("dataset.disable_validation")
 
@@ -41,6 +55,7 @@ class PluginTask(FairseqTask):
     name: str
     left_to_right = False  # the model's mode, once one is built
     lines_read = 0  # by fairseq-interactive
+    recorded: RecordedGradients | None = None
     check_start = staticmethod(check_start)  # called from cmlm_boot
 
     @classmethod
@@ -76,7 +91,37 @@ class PluginTask(FairseqTask):
     def build_criterion(self, cfg: Any) -> nn.Module:
         if cfg._name != "cmlm_loss":
             raise UsageError(f"--task {self.name} needs --criterion cmlm_loss, not {cfg._name}.")
+        if self.cfg.decode_precision != "fp32":
+            raise UsageError("--decode-precision is for decoding. Train with --autocast-bf16.")
+        for name in TRAINING_ONLY:
+            if self.cfg[name] and (self.cfg.fp16 or self.cfg.amp):
+                raise UsageError(f"{flag_name(name)} does not work with --fp16 or --amp. Drop one.")
         return super().build_criterion(cfg)
+
+    def train_step(
+        self,
+        sample: dict[str, Any],
+        model: nn.Module,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> Any:
+        device = sample["target"].device
+        if self.cfg.autocast_bf16:
+            if not has_native_bf16(device):
+                raise UsageError(f"this {device.type} has no bf16. Drop --autocast-bf16.")
+            criterion = torch.autocast(device.type, torch.bfloat16, cache_enabled=False)(criterion)
+        if not self.cfg.cuda_graphs:
+            return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        if self.recorded is None:
+            if device.type != "cuda":
+                raise UsageError("--cuda-graphs needs a CUDA device. Drop it.")
+            if any(isinstance(part, DistributedDataParallel) for part in model.modules()):
+                raise UsageError("on several GPUs, --cuda-graphs needs --ddp-backend legacy_ddp.")
+            self.recorded = RecordedGradients(model)
+        log = self.recorded.accumulate(criterion, sample, ignore=ignore_grad)
+        return log["loss"], log["sample_size"], log
 
     def optimizer_step(self, optimizer: Any, model: nn.Module, update_num: int) -> None:
         super().optimizer_step(optimizer, model, update_num)
@@ -104,6 +149,7 @@ class PluginTask(FairseqTask):
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]
     ) -> tuple[list[Tensor], list[int]]:
+        self.dataset_to_epoch_iter.clear()  # fairseq would keep every earlier input
         sentences = []
         for line in lines:
             self.lines_read += 1

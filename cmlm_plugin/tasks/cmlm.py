@@ -98,32 +98,22 @@ class CMLMTask(PluginTask, TranslationTask):
             self.refuse_generate_only_flags(args)
         max_positions = min(model.max_positions()[1] for model in models)
         if all(model.left_to_right for model in models):
-            if self.cfg.gold_length or self.cfg.iter_decode_by_length:
-                raise UsageError(
-                    "--gold-length and --iter-decode-by-length do not work with a left-to-right "
-                    "model. Drop them."
-                )
             adapted = [as_stock_model(model, self.src_dict, self.tgt_dict) for model in models]
             stock = super().build_generator(
                 adapted,
-                beam_search_flags(args, max_positions),
+                beam_search_flags(args, self.cfg, max_positions),
                 seq_gen_cls,
                 extra_gen_cls_kwargs,
                 prefix_allowed_tokens_fn,
             )
-            return LeftToRightGenerator(stock, adapted, self.tgt_dict.eos())
+            return LeftToRightGenerator(stock, adapted, self.tgt_dict)
 
         if len(models) > 1:
             raise UsageError("mask-predict takes one model in --path. cmlm average can merge them.")
         if seq_gen_cls or prefix_allowed_tokens_fn:
             raise UsageError("seq_gen_cls and prefix_allowed_tokens_fn need a left-to-right model.")
-        options = mask_predict_options(
-            args,
-            passes_by_length=self.cfg.iter_decode_by_length,
-            gold_length=self.cfg.gold_length,
-            max_positions=max_positions,
-        )
-        return MaskPredictGenerator(self.tgt_dict, options)
+        options = mask_predict_options(args, self.cfg, max_positions)
+        return MaskPredictGenerator(models[0], self.tgt_dict, options)
 
     def source_ids(self, pieces: list[str], line_number: int) -> list[int]:
         if self.cfg.truncate_source:

@@ -16,7 +16,7 @@ from cmlm_plugin.data import corpora
 from cmlm_plugin.data.mass_dataset import MassDataset
 from cmlm_plugin.data.span_masking import SpanSettings
 from cmlm_plugin.data.symbols import MASK_TEXT, segment_around_masks
-from cmlm_plugin.decoding.options import span_filling_passes
+from cmlm_plugin.decoding.options import span_filling_options
 from cmlm_plugin.decoding.span_filling import SpanFiller
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag, require_at_least, require_fraction
@@ -165,9 +165,9 @@ class MassTask(PluginTask):
                 "a pre-trained model does not translate. Fine-tune it, score it with "
                 "fairseq-validate, or fill in a <mask> with fairseq-interactive and one --path."
             )
-        passes = span_filling_passes(args, self.left_to_right, self.cfg.iter_decode_by_length)
+        passes, shortcuts = span_filling_options(args, self.cfg, self.left_to_right)
         row = self._language_row(self.cfg.source_lang or self.cfg.langs)
-        filler = SpanFiller(self.tgt_dict, language_row=row, passes=passes)
+        filler = SpanFiller(self.tgt_dict, language_row=row, passes=passes, shortcuts=shortcuts)
         # So that users' masks are read as the model's mask, and printed back as they came.
         self.src_dict.indices[MASK_TEXT] = len(self.src_dict)
         self.src_dict.symbols.append(MASK_TEXT)

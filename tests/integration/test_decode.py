@@ -4,9 +4,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from commands import PLUGIN, attempt, generate, interactive, refusal, run
 
+from cmlm_plugin.modules import hardware
+
 LINE = "Der Hund sieht die Katze.\n"
+SHORTCUTS = "--iter-decode-threshold 0.7 --iter-decode-prune 0.1"
+INT8 = "--decode-precision int8 --cpu"
+needs_int8 = pytest.mark.skipif(not hardware.HAS_INT8, reason="needs oneDNN")
 
 
 @pytest.mark.parametrize(
@@ -16,6 +22,9 @@ LINE = "Der Hund sieht die Katze.\n"
         ("model", "--iter-decode-max-iter 2 --beam 2", "--iterations 2 --beam 2"),
         ("model", "--iter-decode-by-length N/4 --max-len-b 9", "--iterations N/4 --max-len-b 9"),
         ("causal_model", "--beam 3", "--beam 3"),
+        ("model", SHORTCUTS, SHORTCUTS),
+        pytest.param("model", INT8, INT8, marks=needs_int8),
+        pytest.param("causal_model", INT8, INT8, marks=needs_int8),
     ],
 )
 def test_every_interface_gives_the_same_text(
@@ -26,6 +35,17 @@ def test_every_interface_gives_the_same_text(
     assert len(set(ours)) > 50
     assert generate(data, model, fairseq_flags, "--post-process sentencepiece").best("D") == ours
     assert interactive(model, fairseq_flags, stdin=sources).best("D") == ours
+
+
+@pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bf16"])
+def test_a_lower_precision_moves_the_scores_but_few_translations(data, model, precision):
+    flags = f"--cpu --decode-precision {precision}"
+    if precision == "bf16" and not hardware.has_native_bf16(torch.device("cpu")):
+        assert "needs bf16 instructions" in generate(data, model, flags, using=refusal)
+        return
+    full, lower = generate(data, model, "--cpu"), generate(data, model, flags)
+    assert full.best("P") != lower.best("P")
+    assert sum(a == b for a, b in zip(full.best("H"), lower.best("H"), strict=True)) >= 52
 
 
 def test_nbest_steps_and_history(data, model):
@@ -93,6 +113,8 @@ def test_translate_answers_a_line_before_the_next_arrives(model):
     [
         ("--lenpen 2", "--lenpen does not work"),
         ("--bf16", "--bf16 has no effect"),
+        ("--autocast-bf16", "--autocast-bf16 has no effect"),
+        ("--decode-precision int4", "takes fp32, bf16, int8"),
         ("--num-shards 2", "--num-shards has no effect"),
         ("-s en -t de", "translates de to en"),
         ("--task translation", "needs --task cmlm"),

@@ -9,6 +9,7 @@ from networks import dictionary
 from sacrebleu import corpus_bleu
 
 from cmlm_plugin.models.config import stack_settings
+from cmlm_plugin.modules.hardware import has_native_bf16
 
 
 def weights(folder):
@@ -88,6 +89,8 @@ def test_the_paper_network_trains_with_stock_adam_and_a_moving_average(data, tmp
         ('--eval-bleu --eval-bleu-args {"bean":2}', "unknown key bean"),
         ("--encoder-attention-heads 3", "multiple of 6"),
         ("--dropout 1", "--dropout must be"),
+        ("--cuda-graphs", "needs a CUDA device"),
+        ("--decode-precision int8", "is for decoding"),
         ("-s fr", "no dict.fr.txt"),
     ],
 )
@@ -109,3 +112,15 @@ def test_validation_data_is_needed_only_for_validation(data, tmp_path, task):
     assert "no valid data" in train(folder, tmp_path, "--max-update 1", task=task, using=refusal)
     train(folder, tmp_path, "--max-update 1 --disable-validation", task=task)
     assert (tmp_path / "checkpoint_last.pt").exists()
+
+
+def test_bf16_training_follows_fp32_training(data, tmp_path):
+    flags = "--max-update 20 --log-interval 20 --no-save"
+    if not has_native_bf16(torch.device("cpu")):
+        assert "has no bf16" in train(data, tmp_path, flags, "--autocast-bf16", using=refusal)
+        return
+    full, half = (
+        float(train(data, tmp_path, flags, more).logged("train_inner")[0]["gnorm"])
+        for more in ("", "--autocast-bf16")
+    )
+    assert half == pytest.approx(full, rel=0.1)

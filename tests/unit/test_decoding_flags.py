@@ -5,12 +5,17 @@ import pytest
 from cmlm_plugin.decoding.options import MASK_PREDICT, STOCK_DEFAULTS, mask_predict_options
 from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.errors import UsageError
+from cmlm_plugin.tasks.cmlm import CMLMTaskConfig
 
 
-def options(rule=None, gold_length=False, **flags):
-    return mask_predict_options(
-        Namespace(**flags), passes_by_length=rule, gold_length=gold_length, max_positions=100
+def options(rule=None, gold_length=False, threshold=None, prune=None, **flags):
+    own = CMLMTaskConfig(
+        iter_decode_by_length=rule,
+        gold_length=gold_length,
+        iter_decode_threshold=threshold,
+        iter_decode_prune=prune,
     )
+    return mask_predict_options(Namespace(**flags), own, max_positions=100)
 
 
 def test_defaults_put_no_cap_on_the_length():
@@ -43,6 +48,10 @@ def test_every_other_stock_flag_is_refused_by_name(name):
         ({"min_len": 5, "max_len_a": 2, "max_len_b": 2}, "fewer than --min-len 5"),
         ({"min_len": 100}, "limit of 100"),
         ({"gold_length": True, "nbest": 2}, "--gold-length fixes"),
+        ({"threshold": 70}, "a probability"),
+        ({"prune": -1}, "at least 0"),
+        ({"prune": 0.1, "nbest": 2}, "--nbest needs"),
+        ({"threshold": 0.5, "iter_decode_force_max_iter": True}, "threshold does not work"),
     ],
 )
 def test_impossible_values(flags, message):

@@ -20,7 +20,7 @@ def decode(model, sources, *, left_pad=True, target=None, passes=None, candidate
     options = MaskPredictOptions(passes=passes or Passes(4), candidates=candidates, **options)
     tokens = collate_tokens([torch.tensor(source) for source in sources], PAD, left_pad=left_pad)
     sample = {"net_input": {"src_tokens": tokens}, "target": target}
-    return MaskPredictGenerator(dictionary(), options).generate([model], sample)
+    return MaskPredictGenerator(model, dictionary(), options).generate([model], sample)
 
 
 def words(hypothesis):
@@ -37,6 +37,7 @@ def favouring(*tokens):
     return model
 
 
+@pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize("paper_network", [False, True])
 @pytest.mark.parametrize(
     ("passes", "rule"),
@@ -70,7 +71,7 @@ def test_equals_the_papers_algorithm_in_any_batch(paper_network, passes, rule):
 def test_slicing_the_logits_changes_nothing(monkeypatch):
     model = network()
     whole = [words(best) for (best,) in decode(model, SOURCES)]
-    monkeypatch.setattr(choice, "LOGITS_AT_ONCE", 5 * MASK)
+    monkeypatch.setattr(choice, "LOGITS_AT_ONCE", {"cpu": 5 * MASK})
     assert [words(best) for (best,) in decode(model, SOURCES)] == whole
 
 
@@ -86,6 +87,7 @@ def test_min_len_holds_for_a_model_that_wants_to_stop():
         assert [len(words(one)) for one in hypotheses] == [6, 6, 6]
 
 
+@pytest.mark.usefixtures("either_layout")
 def test_max_len_follows_each_source_for_a_model_that_never_stops():
     found = decode(favouring(7), SOURCES, max_len_a=0.5, max_len_b=1, candidates=14, nbest=14)
     for source, hypotheses in zip(SOURCES, found, strict=True):
@@ -106,6 +108,7 @@ def test_history_has_one_draft_for_each_of_a_sentences_passes():
         assert best["history"][-1]["tokens"].equal(best["tokens"])
 
 
+@pytest.mark.usefixtures("either_layout")
 def test_an_empty_source_gives_an_empty_output():
     nothing, something = decode(network(), [[EOS], SOURCES[0]], nbest=3)
     assert [words(one) for one in nothing] == [[]]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cmlm_plugin.decoding.mask_predict import likeliest_lengths, mask_predict
+from cmlm_plugin.decoding.mask_predict import Shortcuts, likeliest_lengths, mask_predict
 from cmlm_plugin.decoding.schedule import Passes, mask_counts
 from cmlm_plugin.errors import UsageError
 
@@ -41,33 +41,53 @@ def test_unknown_rules_are_refused(rule):
         Passes(rule=rule)
 
 
-def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
-    answers = iter(
-        [
-            ([10, 11, 12, 13], [-0.1, -0.9, -0.5, -0.3]),
-            ([21, 22], [-0.2, -0.05]),
-            ([33], [-0.4]),
-        ]
-    )
+def scripted(answers, lengths, passes, **shortcuts):
+    """The result, and the inputs of a model that gives these answers in turn."""
     inputs = []
 
     def predict(tokens, wanted):
-        inputs.append(tokens[0, :4].tolist())
-        return tuple(map(torch.tensor, next(answers)))
+        inputs.append(tokens.tolist())
+        return tuple(map(torch.tensor, answers[len(inputs) - 1]))
 
-    present = torch.tensor([[True, True, True, True, False]])
-    result = mask_predict(predict, present, torch.tensor([3]), mask=99)
-    assert inputs == [[99, 99, 99, 99], [10, 99, 99, 13], [10, 21, 22, 99]]
-    assert [draft[0, :4].tolist() for draft in result.history] == [
-        [10, 11, 12, 13],
-        [10, 21, 22, 13],
-        [10, 21, 22, 33],
+    width, lengths = max(lengths), torch.tensor([lengths])
+    return mask_predict(predict, lengths, width, Passes(passes), Shortcuts(**shortcuts), 99), inputs
+
+
+def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
+    answers = [
+        ([10, 11, 12, 13], [-0.1, -0.9, -0.5, -0.3]),
+        ([21, 22], [-0.2, -0.05]),
+        ([33], [-0.4]),
     ]
-    assert result.log_probs[0].tolist() == pytest.approx([-0.1, -0.2, -0.05, -0.4, 0])
+    result, inputs = scripted(answers, [4], 3)
+    assert inputs == [[[99, 99, 99, 99]], [[10, 99, 99, 13]], [[10, 21, 22, 99]]]
+    assert result.history[:, 0].tolist() == [[10, 11, 12, 13], [10, 21, 22, 13], [10, 21, 22, 33]]
+    assert result.log_probs[0].tolist() == pytest.approx([-0.1, -0.2, -0.05, -0.4])
+
+
+@pytest.mark.parametrize(("skip_repeats", "calls"), [(True, 2), (False, 5)])
+def test_a_pass_whose_input_is_the_last_ones_is_skipped(skip_repeats, calls):
+    answers = [([10, 11], [-0.1, -0.9])] + 4 * [([21], [-0.5])]
+    result, inputs = scripted(answers, [2], 5, skip_repeats=skip_repeats)
+    assert (len(inputs), result.history[-1].tolist()) == (calls, [[10, 21]])
+    assert result.passes.tolist() == [5]
+
+
+def test_a_threshold_spares_confident_tokens_and_ends_early():
+    answers = [([10, 11, 12, 13], [-0.1, -0.9, -0.5, -0.3]), ([21], [-0.6])]
+    result, inputs = scripted(answers, [4], 10, threshold=0.5)  # log 0.5 is -0.69
+    assert inputs[1:] == [[[10, 99, 12, 13]]]
+    assert result.passes.tolist() == [2]
+
+
+def test_pruning_drops_only_a_candidate_that_trails_by_more_than_the_margin():
+    first = ([10, 11, 12, 13, 14, 15], [-0.1, -0.3, -0.2, -0.4, -0.5, -0.7])
+    result, _ = scripted([first, ([21, 23], [-0.1, -0.1])], [2, 2, 2], 2, prune=0.25)
+    assert result.scores[0].tolist() == pytest.approx([-0.1, -0.15, -torch.inf])
+    assert result.passes.tolist() == [2, 2, 1]
 
 
 def test_likeliest_lengths_stay_in_range():
     scores = torch.tensor([0.0, 9, 1, 3, 2, 8]).repeat(2, 1)
-    lengths, real = likeliest_lengths(scores, 3, shortest=2, longest=torch.tensor([5, 3]))
-    assert lengths.tolist() == [[5, 3, 4], [3, 2, 3]]
-    assert real.tolist() == [[True, True, True], [True, True, False]]
+    lengths = likeliest_lengths(scores, 3, shortest=2, longest=torch.tensor([5, 3]))
+    assert lengths.tolist() == [[5, 3, 4], [3, 2, 0]]

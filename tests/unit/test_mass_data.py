@@ -91,8 +91,8 @@ def test_a_hidden_token_reaches_only_the_predictions_entitled_to_it(text, left_t
         inputs = data.collater(list(range(40)))["net_input"]
         prediction = model(**inputs)
         logits = torch.zeros(40, 4, MASK, dtype=torch.float64)
-        logits[prediction.predicted] = prediction.logits
-        return inputs["positions"], prediction.predicted, logits
+        logits.flatten(0, 1)[prediction.places] = prediction.logits
+        return inputs["positions"], logits.any(dim=2), logits
 
     positions, predicted, before = predictions(SENTENCE, "before.de")
     _, _, after = predictions([X1, X2, X3, 4, X5, X6, X7, X8], "after.de")

@@ -8,9 +8,10 @@ from torch.nn import functional as F
 
 from cmlm_plugin.decoding.left_to_right import as_stock_model
 from cmlm_plugin.modules import hardware
-from cmlm_plugin.modules.attention import SelfAttention, rotations
+from cmlm_plugin.modules.attention import SelfAttention, Tokens, rotations
 from cmlm_plugin.modules.dropout import Dropout
 from cmlm_plugin.modules.encoder import Encoding
+from cmlm_plugin.modules.layout import Layout
 from cmlm_plugin.modules.length import LengthHead
 from cmlm_plugin.modules.length_cues import copy_source
 from cmlm_plugin.modules.linear import project
@@ -63,13 +64,14 @@ def test_a_masked_position_sees_the_tokens_to_its_right():
     assert not one.allclose(other, atol=1e-3)
 
 
+@pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize("left_to_right", [False, True])
 def test_padding_changes_nothing_wherever_it_is(left_to_right):
     model = network(left_to_right=left_to_right)
     plain = predict(model, SOURCE, [[MASK, 9, MASK]])
     padded = predict(model, [[PAD, 5, 6, PAD, 7, 8, EOS, PAD]], [[PAD, MASK, 9, MASK, PAD]])
     torch.testing.assert_close(padded.logits, plain.logits, atol=1e-5, rtol=0)
-    assert padded.predicted.tolist() == [[False, True, left_to_right, True, False]]
+    assert padded.places.tolist() == ([0, 1, 2] if left_to_right else [0, 2])
 
 
 def test_a_causal_decoder_knows_neither_later_tokens_nor_the_length():
@@ -78,6 +80,7 @@ def test_a_causal_decoder_knows_neither_later_tokens_nor_the_length():
     torch.testing.assert_close(long[:2], short, atol=1e-6, rtol=0)
 
 
+@pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize("paper_network", [False, True])
 def test_cached_steps_equal_the_whole_pass_while_beams_move(paper_network):
     model = network(left_to_right=True, paper_network=paper_network)
@@ -107,10 +110,11 @@ def test_every_mode_has_the_same_weights_and_uses_all_that_it_trains(mode):
 
 def test_rotary_attention_depends_on_distances_alone():
     settings = network().encoder.settings
-    attention, x = SelfAttention(settings), 30 * torch.randn(1, 3, 16)
+    attention, x = SelfAttention(settings), 30 * torch.randn(4, 16)
+    layout = Layout(torch.tensor([4]), 4)
     near, moved, spread = (
-        attention(x, None, rotations(torch.tensor([positions]), settings), None)
-        for positions in ([0, 1, 2], [7, 8, 9], [0, 2, 4])
+        attention(x, Tokens(layout, rotations(torch.tensor([positions]), settings)[0]), None)
+        for positions in ([0, 1, 2, 3], [7, 8, 9, 10], [0, 2, 4, 6])
     )
     torch.testing.assert_close(moved, near, atol=1e-4, rtol=0)
     assert not spread.allclose(near, atol=1e-2)
@@ -119,7 +123,7 @@ def test_rotary_attention_depends_on_distances_alone():
 def test_source_copy_is_a_gaussian_mean_that_skips_padding():
     encoding = Encoding(torch.tensor([[[1.0], [0.0], [500.0]]]), torch.tensor([2]), None)
     near = 1 / (1 + math.exp(-0.5))
-    copied = copy_source(encoding, torch.tensor([[2, 1]]), width=2)[0, :, :, 0]
+    copied = copy_source(encoding, torch.tensor([[2, 1]]), 2, torch.float32)[0, :, :, 0]
     assert copied[0].tolist() == pytest.approx([near, 1 - near])
     assert copied[1, 0].item() == pytest.approx(0.5)
 
@@ -142,9 +146,9 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
 @pytest.mark.parametrize(("rows", "out_width"), [(0, 4), (5, 4), (160, 12), (150, 12), (150, 4)])
 def test_the_onednn_product_equals_torchs_with_its_gradients(monkeypatch, rows, out_width):
     monkeypatch.setattr(hardware, "PREFER_ONEDNN", True)
-    shapes = [(2, rows, 8), (out_width, 8), (out_width,)]
+    shapes = [(rows, 8), (out_width, 8), (out_width,)]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    upstream = torch.randn(2, rows, out_width)
+    upstream = torch.randn(rows, out_width)
     ours, stock = project(*inputs), F.linear(*inputs)
     torch.testing.assert_close(ours, stock)
     gradients = (torch.autograd.grad(output, inputs, upstream) for output in (ours, stock))
