@@ -3,7 +3,9 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Recipes read these from the environment, which keeps paths with spaces whole.
 export DATA MONO RUN
 
-.PHONY: demo test lint multi30k mass bench
+.PHONY: demo test lint multi30k mass bench bench-base bench-trained bench-training
+# Timings need the machine to themselves.
+.NOTPARALLEL:
 
 demo: .venv/ready
 	examples/demo.sh
@@ -14,8 +16,23 @@ multi30k: .venv/ready
 mass: .venv/ready
 	examples/mass.sh
 
-bench: .venv/ready
-	python benchmarks/decoding_speed.py --out runs/bench/decoding.json
+bench: bench-base bench-trained bench-training
+
+bench-base: .venv/bench-ready
+	python benchmarks/decoding_base.py
+
+bench-trained: .venv/bench-ready
+	RUN=runs/multi30k examples/multi30k.sh
+	benchmarks/train_peers.sh runs/multi30k/data runs/bench transformer
+	benchmarks/train_peers.sh runs/multi30k/data runs/bench stock
+	python benchmarks/decoding_trained.py
+
+bench-training: .venv/ready
+	python benchmarks/training_speed.py
+
+.venv/bench-ready: .venv/ready
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	touch $@
 
 test: .venv/ready
 	pytest

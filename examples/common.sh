@@ -62,8 +62,9 @@ train() {
 bleu() {
   local model=$1 output=$2
   shift 2
-  side 1 "${PAIRS[@]}" | cmlm translate "$model" "$@" >"$output"
+  side 1 "${PAIRS[@]}" >"$RUN/sources.$SRC"
   side 2 "${PAIRS[@]}" >"$RUN/references.$TGT"
+  cmlm translate "$model" "$@" <"$RUN/sources.$SRC" >"$output"
   sacrebleu "$RUN/references.$TGT" --input "$output" --score-only
 }
 

@@ -1,0 +1,90 @@
+"""Speed and BLEU of trained Multi30k models, as a table and a plot."""
+
+from pathlib import Path
+
+import reporting
+import torch
+from fairseq.data import Dictionary
+from race import Batch, race
+from sacrebleu import corpus_bleu
+from systems import System, ctranslate2_systems
+
+from cmlm_plugin.data import subwords
+from cmlm_plugin.data.text import normalise, read_lines
+from cmlm_plugin.folders import MODEL_FILE, SENTENCEPIECE_FILE
+from cmlm_plugin.modules.hardware import has_native_bf16
+
+BATCH = 32
+EVERY = 16  # single sentences are timed on this share of the test set, spread over the lengths
+SHORTCUTS = "--iter-decode-threshold 0.6 --iter-decode-prune 0.1"
+
+
+def entrants(ours: Path, peers: Path, data: Path) -> list[System]:
+    stock, transformer = (peers / name / "checkpoint_last.pt" for name in ("stock", "transformer"))
+    precisions = ["fp32", "int8"] + ["bf16"] * has_native_bf16(torch.device("cpu"))
+    settings = [(1, 2, ""), (4, 2, ""), (10, 5, SHORTCUTS), (10, 5, "")]
+    return [
+        *(System("ours", ours, precision, *one) for precision in precisions for one in settings),
+        *(System("stock CMLM", stock, "fp32", *one) for one in [(4, 2), (10, 5)]),
+        *(System("fairseq", transformer, beam=beam) for beam in (1, 5)),
+        *ctranslate2_systems(transformer, data),
+    ]
+
+
+def plot(rows: list[reporting.Row], path: Path) -> None:
+    from matplotlib import figure, rcParams, ticker
+
+    rcParams["svg.fonttype"] = "none"
+    drawing = figure.Figure(figsize=(10, 4), layout="constrained")
+    families = dict.fromkeys(row["system"].split(",")[0] for row in rows)
+    for axes, size in zip(drawing.subplots(1, 2, sharey=True), (1, BATCH), strict=True):
+        for family in families:
+            own = [row for row in rows if row["system"].startswith(family + ",")]
+            points = sorted((row[f"ms, batch {size}"], row["BLEU"], row["system"]) for row in own)
+            axes.plot(*list(zip(*points, strict=True))[:2], "o-", label=family)
+            for ms, bleu, name in points if family != "ours int8" else []:
+                label = name.rpartition(", ")[2]
+                axes.annotate(label, (ms, bleu), (4, -10), textcoords="offset points", size=8)
+        axes.set(xscale="log", xlabel=f"ms a sentence, batch {size}", xmargin=0.15, ymargin=0.08)
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+        axes.grid(alpha=0.3)
+    drawing.axes[0].set_ylabel("BLEU")
+    drawing.axes[0].legend(loc="lower right")
+    drawing.savefig(path)
+
+
+def main() -> None:
+    parser = reporting.parser(__doc__)
+    parser.add_argument("--run", type=Path, default="runs/multi30k", help="of make multi30k")
+    args = parser.parse_args()
+    data = args.run / "data"
+    dictionary = Dictionary.load(str(data / "dict.en.txt"))
+    segmenter = subwords.load_model(data / SENTENCEPIECE_FILE)
+    pairs = [
+        ([*map(dictionary.index, segmenter.encode(normalise(line), str)), dictionary.eos()], right)
+        for line, right in zip(
+            read_lines(args.run / "sources.de"), read_lines(args.run / "references.en"), strict=True
+        )
+    ]
+    sources, references = zip(*sorted(pairs, key=lambda pair: len(pair[0])), strict=True)
+    workloads = {
+        1: [Batch([source]) for source in sources[EVERY // 2 :: EVERY]],
+        BATCH: [Batch([*sources[i : i + BATCH]]) for i in range(0, len(sources), BATCH)],
+    }
+    systems = entrants(args.run / "model" / MODEL_FILE, args.out, data)
+    rows = []
+    for name, own in race(systems, workloads, data, args.device, args.rounds).items():
+        texts = [dictionary.string(ids, "sentencepiece") for ids in own[BATCH].outputs]
+        rows.append(
+            {"system": name, "BLEU": corpus_bleu(texts, [references]).score}
+            | {f"ms, batch {size}": result.ms for size, result in own.items()}
+            | {"peak MB": own[BATCH].peak_mb, "rounds": [one.rounds for one in own.values()]}
+        )
+    reporting.report(args.out / "decoding-trained.json", args.device, times=rows)
+    plot(rows, args.out / "speed-quality.svg")
+
+
+if __name__ == "__main__":
+    main()
