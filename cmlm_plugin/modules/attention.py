@@ -71,15 +71,14 @@ class Attention(nn.Module):
 
     def attend(self, queries: Tensor, layout: Layout, memory: Memory, causal: bool) -> Tensor:
         """Each row of the memory serves an equal run of rows: a sentence's candidates or beams."""
-        decoding = not (self.training or torch.is_grad_enabled())
-        if decoding and layout.packed and not causal and queries.dtype == torch.float32:
+        drops = self.training and self.dropout > 0
+        if layout.packed and not drops and queries.dtype != torch.float64:
             from cmlm_plugin.modules.kernels.attention import attend
 
             key_bounds = memory.layout.bounds
             sharing = (len(layout.bounds) - 1) // (len(key_bounds) - 1)
-            mixed = attend(
-                queries, memory.keys, memory.values, layout.bounds[::sharing], key_bounds
-            )
+            parts = queries.float(), memory.keys.float(), memory.values.float()
+            mixed = attend(*parts, layout.bounds[::sharing], key_bounds, causal).type_as(queries)
         else:
             mixed = self._attend_padded(queries, layout, memory, causal)
         return self.output(mixed.flatten(1))
@@ -89,10 +88,8 @@ class Attention(nn.Module):
     ) -> Tensor:
         keys, values = (memory.layout.spread(part) for part in (memory.keys, memory.values))
         queries = layout.spread(queries).reshape(len(keys), -1, *keys.shape[2:])
-        # A CPU's bf16 attention is ten times slower to differentiate than its fp32.
-        widen = queries.is_cpu and queries.dtype == torch.bfloat16
-        q, k, v = ((x.float() if widen else x).transpose(1, 2) for x in (queries, keys, values))
-        with torch.autocast("cpu", enabled=False), sdpa_kernel(KERNELS):
+        q, k, v = (x.transpose(1, 2) for x in (queries, keys, values))
+        with sdpa_kernel(KERNELS):
             mixed = F.scaled_dot_product_attention(
                 q,
                 k,
@@ -101,8 +98,7 @@ class Attention(nn.Module):
                 dropout_p=self.dropout if self.training else 0.0,
                 is_causal=causal,
             )
-        mixed = mixed.transpose(1, 2).to(queries.dtype)
-        return layout.pack(mixed.reshape(len(layout.lengths), layout.width, -1))
+        return layout.pack(mixed.transpose(1, 2).reshape(len(layout.lengths), layout.width, -1))
 
 
 class SelfAttention(Attention):

@@ -8,7 +8,7 @@ _CPU = torch.cpu.get_capabilities()
 
 # torch multiplies fp32 matrices with MKL, which runs at half speed on AMD processors.
 PREFER_ONEDNN = "AMD" in _CPU.get("cpu_name", "") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-HAS_INT8 = torch.backends.mkldnn.is_available() and _CPU.get("architecture") == "x86_64"
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and _CPU.get("architecture") == "x86_64"
 
 
 def wants_fixed_shapes(device: torch.device) -> bool:

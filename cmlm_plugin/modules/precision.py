@@ -41,15 +41,24 @@ def set_precision(network: nn.Module, output: Table, words: int, precision: str)
         int8.fuse(network)
     elif precision == "bf16":
         _convert(network, output, words, functools.partial(PackedProduct, dtype=torch.bfloat16))
-    elif hardware.PREFER_ONEDNN and dtype == torch.float32:
-        _convert(network, output, words, functools.partial(PackedProduct, dtype=dtype))
+    elif hardware.HAS_ONEDNN and dtype == torch.float32:
+        _convert(network, output, words, _fastest_fp32)
     # fp32 weights stay, because fairseq's hub moves a prepared model to the GPU.
     for linear in network.modules():
         if isinstance(linear, Linear) and precision != "fp32":
             del linear.weight
 
 
-def _convert(network: nn.Module, output: Table, words: int, kind: Callable[..., Product]) -> None:
+def _fastest_fp32(weight: Tensor, bias: Tensor | None) -> Product | None:
+    """MKL lays the weights out anew in each call, which pays only while they are small."""
+    if hardware.PREFER_ONEDNN or weight.numel() >= 512 * 512:
+        return PackedProduct(weight, bias, dtype=torch.float32)
+    return None
+
+
+def _convert(
+    network: nn.Module, output: Table, words: int, kind: Callable[..., Product | None]
+) -> None:
     output.product = kind(output.weight.detach()[:words], None)
     for linear in network.modules():
         if isinstance(linear, Linear):
@@ -66,5 +75,5 @@ def _check(precision: str, device: torch.device, dtype: torch.dtype) -> None:
         raise UsageError(f"{flag} needs bf16 instructions, which this {device.type} lacks.")
     if precision == "int8" and device.type != "cpu":
         raise UsageError(f"{flag} runs on a CPU. Add --cpu, or use bf16.")
-    if precision == "int8" and not hardware.HAS_INT8:
+    if precision == "int8" and not hardware.HAS_ONEDNN:
         raise UsageError(f"{flag} needs a torch that is built with oneDNN, as on x86. Drop it.")

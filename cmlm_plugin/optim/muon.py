@@ -28,12 +28,33 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if has_native_bf16(x.device):
         x = x.bfloat16()
     tall = x.size(1) > x.size(2)
+
+    def gram_of(x: Tensor) -> Tensor:
+        return x.mT @ x if tall else x @ x.mT
+
+    def applied(factor: Tensor, x: Tensor) -> Tensor:
+        return x @ factor if tall else factor @ x
+
+    # Each step multiplies x by a polynomial of its Gram matrix, so for an oblong x it is cheaper
+    # to collect the factors and to update the Gram matrix alone. That needs fp32.
+    if x.dtype == torch.bfloat16 or max(x.shape[1:]) < 2 * min(x.shape[1:]):
+        for _ in range(NEWTON_SCHULZ_STEPS):
+            x = applied(_polynomial(gram_of(x)), x)
+        return x.type_as(matrices)
+    gram = gram_of(x)
+    factor = product = _polynomial(gram)
+    for _ in range(NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = applied(factor, product)
+    return applied(product, x)
+
+
+def _polynomial(gram: Tensor) -> Tensor:
     linear, cubic, quintic = NEWTON_SCHULZ_TERMS
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x.mT @ x if tall else x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        x = torch.baddbmm(x, *((x, polynomial) if tall else (polynomial, x)), beta=linear)
-    return x.type_as(matrices)
+    polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+    polynomial.diagonal(dim1=1, dim2=2).add_(linear)
+    return polynomial
 
 
 class MuonWithAdamW(torch.optim.Optimizer):

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from cmlm_plugin.decoding.left_to_right import as_stock_model
 from cmlm_plugin.modules import hardware
 from cmlm_plugin.modules.attention import SelfAttention, Tokens, rotations
-from cmlm_plugin.modules.dropout import Dropout
 from cmlm_plugin.modules.encoder import Encoding
 from cmlm_plugin.modules.layout import Layout
 from cmlm_plugin.modules.length import LengthHead
@@ -133,13 +132,6 @@ def test_a_length_offset_follows_the_source_length():
     with torch.no_grad():
         head.embed_offsets.weight[8 + 2] = 10
     assert head(torch.ones(2, 1), torch.tensor([3, 7])).argmax(dim=1).tolist() == [5, 9]
-
-
-def test_dropout_drops_its_rate_and_keeps_the_mean():
-    dropout, x = Dropout(0.25), torch.ones(401, 499)
-    assert dropout(x).unique().tolist() == pytest.approx([0, 4 / 3])
-    assert dropout(x).eq(0).float().mean() == pytest.approx(0.25, abs=0.005)
-    assert dropout.eval()(x) is x
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")

@@ -1,4 +1,4 @@
-"""Compiled loops for decoding on a CPU. numba builds each on its first use and caches it on disk.
+"""Compiled loops for a CPU. numba builds each on its first use and caches it on disk.
 
 Each output row comes from its own inputs alone, in a fixed order. torch's attention rounds
 differently with each batch's padding, and int8 or bf16 would grow that into another translation.

@@ -1,12 +1,15 @@
-"""Two steps on small contiguous matrices, in LLVM's vectors. As loops they take thrice as long."""
+"""Products and transposes of small matrices in LLVM's vectors. Loops take thrice as long."""
 
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from cmlm_plugin.modules.kernels.compiling import Floats, serial, use_widest_vectors
 
 # A tile's sums fill twelve registers.
 TILE_ROWS, TILE_COLUMNS = 6, 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
@@ -34,15 +37,20 @@ def _addressing(context: Any, builder: Any, kind: Any, matrix: Any) -> Any:
 
 
 @intrinsic
-def multiply_tile(_: Any, out: Any, left: Any, right: Any, column: Any, depth: Any) -> Any:
-    """The tile of `out = left[:, :depth] @ right[:depth]` that starts at `column`."""
+def _multiply_tile(
+    _: Any, out: Any, left: Any, right: Any, top: Any, column: Any, depth: Any
+) -> Any:
+    """The tile of `out = left[:, :depth] @ right[:depth]` that starts at (top, column)."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         out, left, right = (
             _addressing(context, builder, signature.args[i], arguments[i]) for i in range(3)
         )
-        column, depth = arguments[3:]
-        vector, rows = _floats(TILE_COLUMNS), [depth.type(row) for row in range(TILE_ROWS)]
+        top, column, depth = arguments[3:]
+        vector, rows = (
+            _floats(TILE_COLUMNS),
+            [builder.add(top, top.type(row)) for row in range(TILE_ROWS)],
+        )
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
             lanes = builder.load(right(loop.index, column, vector), align=4)
@@ -54,11 +62,11 @@ def multiply_tile(_: Any, out: Any, left: Any, right: Any, column: Any, depth: A
         for row, total in zip(rows, sums, strict=True):
             builder.store(builder.load(total), out(row, column, vector), align=4)
 
-    return numba.void(out, left, right, numba.intp, numba.intp), generate
+    return numba.void(out, left, right, numba.intp, numba.intp, numba.intp), generate
 
 
 @intrinsic
-def transpose_block(_: Any, out: Any, matrix: Any, row: Any, column: Any) -> Any:
+def _transpose_block(_: Any, out: Any, matrix: Any, row: Any, column: Any) -> Any:
     """The square of `matrix` that starts at (row, column), into `out` at (column, row)."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -79,3 +87,26 @@ def transpose_block(_: Any, out: Any, matrix: Any, row: Any, column: Any) -> Any
             builder.store(line, out(builder.add(column, i), row, vector), align=4)
 
     return numba.void(out, matrix, numba.intp, numba.intp), generate
+
+
+@serial
+def scratch(rows: int, columns: int) -> Floats:
+    """Room for a matrix, with the margins that whole tiles and blocks reach into."""
+    return np.zeros((rows + BLOCK - 1, columns + -columns % TILE_COLUMNS), np.float32)
+
+
+@serial
+def multiply(out: Floats, left: Floats, right: Floats, rows: int, depth: int) -> Floats:
+    use_widest_vectors()
+    for top in range(0, rows, TILE_ROWS):
+        for column in range(0, out.shape[1], TILE_COLUMNS):
+            _multiply_tile(out, left, right, top, column, depth)
+    return out
+
+
+@serial
+def transpose(out: Floats, matrix: Floats, rows: int, columns: int) -> Floats:
+    for row in range(0, rows, BLOCK):
+        for column in range(0, columns, BLOCK):
+            _transpose_block(out, matrix, row, column)
+    return out
