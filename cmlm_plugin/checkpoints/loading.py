@@ -12,7 +12,7 @@ from cmlm_plugin.models.stamp import check_format
 Checkpoint = dict[str, Any]
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
     """The tensors are memory-mapped, so those that are never used cost nothing."""
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
@@ -24,8 +24,16 @@ def load_checkpoint(path: Path) -> Checkpoint:
         ) from None
     except (RuntimeError, OSError, EOFError):
         raise UsageError(f"{path} is not a checkpoint, or is cut short.") from None
+    if not (isinstance(checkpoint, dict) and "model" in checkpoint):
+        raise UsageError(f"{path} is not a fairseq checkpoint.")
+    return checkpoint
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """One of ours, in a format that this release reads."""
+    checkpoint = read_checkpoint(path)
     try:
-        check_format(checkpoint.get("model", {}) if isinstance(checkpoint, dict) else {})
+        check_format(checkpoint["model"])
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return checkpoint

@@ -28,6 +28,7 @@ RUN_FLAGS = {
     "iter_decode_by_length": None,
     "iter_decode_threshold": None,
     "iter_decode_prune": None,
+    "length_prob_weight": None,
     "gold_length": False,
     "truncate_source": False,
 }

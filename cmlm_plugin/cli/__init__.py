@@ -6,10 +6,10 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from cmlm_plugin.cli import average, prepare, translate
+from cmlm_plugin.cli import average, distill, prepare, translate
 from cmlm_plugin.errors import UsageError
 
-SUBCOMMANDS = {"prepare": prepare, "average": average, "translate": translate}
+SUBCOMMANDS = {"prepare": prepare, "average": average, "translate": translate, "distill": distill}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -6,15 +6,13 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import cast
 
-import torch
 from tqdm import tqdm
 
-from cmlm_plugin.cli.arguments import positive_int
+from cmlm_plugin.cli.arguments import add_device_arguments, chosen_device, positive_int
 from cmlm_plugin.data.text import read_blocks
 from cmlm_plugin.decoding.options import STOCK_DEFAULTS
 from cmlm_plugin.decoding.schedule import RULE_NAMES
 from cmlm_plugin.flags import flag_name
-from cmlm_plugin.modules.precision import PRECISIONS
 from cmlm_plugin.tasks.base import SharedTaskConfig
 from cmlm_plugin.translator import Translator
 
@@ -45,19 +43,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--truncate-source", action="store_true", help="cut an over-long line rather than stop"
     )
     parser.add_argument(
-        "--decode-precision", choices=PRECISIONS, help="of the matrix products (default: fp32)"
+        "--lenpen", type=float, help="scores are divided by the length to this power"
     )
-    for name, metavar in {"iter_decode_threshold": "P", "iter_decode_prune": "MARGIN"}.items():
+    for name in ("length_prob_weight", "iter_decode_threshold", "iter_decode_prune"):
         meaning = SharedTaskConfig.__dataclass_fields__[name].metadata["help"]
-        parser.add_argument(flag_name(name), type=float, metavar=metavar, help=meaning)
-    parser.add_argument("--cpu", action="store_true", help="use no GPU")
+        parser.add_argument(flag_name(name), type=float, metavar="X", help=meaning)
+    add_device_arguments(parser)
 
 
 def run(args: Namespace) -> None:
     flags = {name: value for name, value in vars(args).items() if value is not None}
-    del flags["subcommand"]
-    device = "cuda" if not flags.pop("cpu") and torch.cuda.is_available() else "cpu"
-    translator = Translator(device=device, **flags)
+    del flags["subcommand"], flags["cpu"]
+    translator = Translator(device=chosen_device(args), **flags)
     lines_done = 0
     # A bar would garble a terminal that also shows the text.
     hidden = sys.stdin.isatty() or sys.stdout.isatty() or not sys.stderr.isatty()

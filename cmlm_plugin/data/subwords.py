@@ -1,14 +1,15 @@
 """Learning and applying a SentencePiece model."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer, set_random_generator_seed
 
-from cmlm_plugin.data.text import MAX_LINE_BYTES
+from cmlm_plugin.data.text import MAX_LINE_BYTES, normalise
 from cmlm_plugin.errors import UsageError
+from cmlm_plugin.folders import SENTENCEPIECE_FILE
 
 # Larger corpora are sampled, which bounds the trainer's memory.
 MAX_TRAINING_LINES = 5_000_000
@@ -59,6 +60,14 @@ def load_model(path: Path) -> SentencePieceProcessor:
         return SentencePieceProcessor(model_proto=path.read_bytes())
     except RuntimeError:
         raise UsageError(f"{path} is not a SentencePiece model, or is cut short.") from None
+
+
+def segmenter(folder: Path) -> Callable[[str], list[str]]:
+    """From a line to its pieces. Without a SentencePiece model, lines come already segmented."""
+    if not (folder / SENTENCEPIECE_FILE).exists():
+        return str.split
+    model = load_model(folder / SENTENCEPIECE_FILE)
+    return lambda line: model.encode(normalise(line), out_type=str)
 
 
 def write_dictionary(model: SentencePieceProcessor, path: Path) -> None:

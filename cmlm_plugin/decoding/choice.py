@@ -1,5 +1,8 @@
 """Choosing the best allowed word at each masked position."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -9,23 +12,43 @@ from cmlm_plugin.modules.decoder import Decoder
 LOGITS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 26}
 
 
+def slices(states: Tensor, decoder: Decoder) -> list[slice]:
+    logits_at_once = LOGITS_AT_ONCE["cuda" if states.is_cuda else "cpu"]
+    rows = 1 << max(0, (logits_at_once // decoder.settings.vocab_size).bit_length() - 1)
+    return [slice(start, start + rows) for start in range(0, len(states), rows)]
+
+
+def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
+    """An ensemble's log-probabilities."""
+    if len(log_probs) == 1:
+        return log_probs[0]
+    return torch.stack([*log_probs]).logsumexp(dim=0) - math.log(len(log_probs))
+
+
 def best_words(
-    decoder: Decoder, states: Tensor, *, banned: Tensor, eos: int, no_eos: Tensor, only_eos: Tensor
+    outputs: Sequence[tuple[Decoder, Tensor]],
+    *,
+    banned: Tensor,
+    eos: int,
+    no_eos: Tensor,
+    only_eos: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """[M, D] states to M words and their log-probabilities. `no_eos` and `only_eos` are [M].
+    """Each model's [M, D] states to M words and log-probabilities. `no_eos` and `only_eos` are [M].
 
     `banned` must hold `eos`. Bans apply after the softmax, so the scores stay the model's own.
     """
-    logits_at_once = LOGITS_AT_ONCE["cuda" if states.is_cuda else "cpu"]
-    rows = 1 << max(0, (logits_at_once // decoder.settings.vocab_size).bit_length() - 1)
-    unscaled = getattr(decoder.output_table.product, "unscaled", None)
-    slices = [
-        unscaled(part).choose(banned, eos)
-        if unscaled
-        else choose(decoder.logits(part), banned, eos)
-        for part in states.split(rows)
-    ]
-    words, scores, eos_scores = map(torch.cat, zip(*slices, strict=True))
+    decoder, states = outputs[0]
+
+    def choose_in(part: slice) -> tuple[Tensor, Tensor, Tensor]:
+        if len(outputs) > 1:
+            each = [one.logits(own[part]).float().log_softmax(dim=1) for one, own in outputs]
+            return choose(mean_probability(each), banned, eos)
+        if unscaled := getattr(decoder.output_table.product, "unscaled", None):
+            return unscaled(states[part]).choose(banned, eos)
+        return choose(decoder.logits(states[part]), banned, eos)
+
+    chosen = map(choose_in, slices(states, decoder))
+    words, scores, eos_scores = map(torch.cat, zip(*chosen, strict=True))
     ends = only_eos | (eos_scores >= scores) & ~no_eos
     return words.masked_fill(ends, eos), torch.where(ends, eos_scores, scores)
 

@@ -26,7 +26,7 @@ class Shortcuts:
 class Refinement(NamedTuple):
     history: Tensor  # [passes, B * C, N], the tokens after each; anything beyond a row's length
     log_probs: Tensor  # [B * C, N]; 0 beyond a row's length
-    scores: Tensor  # [B, C], the mean log-probability; -inf where a candidate is out
+    scores: Tensor  # [B, C], -inf where a candidate is out
     passes: Tensor  # [B * C]
 
 
@@ -45,10 +45,18 @@ def least_confident(log_probs: Tensor, present: Tensor, counts: Tensor) -> Tenso
 
 
 def mask_predict(
-    predict: Predict, lengths: Tensor, width: int, passes: Passes, shortcuts: Shortcuts, mask: int
+    predict: Predict,
+    lengths: Tensor,
+    width: int,
+    passes: Passes,
+    shortcuts: Shortcuts,
+    mask: int,
+    *,
+    score: Callable[[Tensor], Tensor] | None = None,
 ) -> Refinement:
     """Fill candidates of [B, C] lengths, none above `width`. A length of 0 is no candidate.
 
+    `score` ranks candidates by their summed log-probabilities; by default it takes the mean.
     With fixed shapes nothing is read back from the device, so every pass runs.
     """
     fixed_shapes = hardware.wants_fixed_shapes(lengths.device)
@@ -63,7 +71,8 @@ def mask_predict(
     history = []
 
     def scores() -> Tensor:
-        return (log_probs.sum(dim=1).view_as(lengths) / lengths).masked_fill(out, -torch.inf)
+        sums = log_probs.sum(dim=1).view_as(lengths)
+        return (score(sums) if score else sums / lengths).masked_fill(out, -torch.inf)
 
     for step, counts in enumerate(schedule):
         masked = least_confident(log_probs, present, counts)

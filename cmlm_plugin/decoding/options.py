@@ -24,7 +24,17 @@ UNSET_BY_DEFAULT = {"max_len_b": NOT_GIVEN, "iter_decode_max_iter": NOT_GIVEN}
 # The commands apply the last two themselves.
 COMMON = {"beam", "nbest", "min_len", "max_len_a", "max_len_b", "sacrebleu", "no_seed_provided"}
 PASSES = {"iter_decode_max_iter", "iter_decode_force_max_iter"}
-MASK_PREDICT = COMMON | PASSES | {"iter_decode_with_beam", "print_step", "retain_iter_history"}
+MASK_PREDICT = (
+    COMMON
+    | PASSES
+    | {
+        "lenpen",
+        "iter_decode_with_beam",
+        "iter_decode_with_external_reranker",
+        "print_step",
+        "retain_iter_history",
+    }
+)
 BEAM_SEARCH = COMMON | {
     "match_source_len",
     "unnormalized",
@@ -45,7 +55,13 @@ BEAM_SEARCH = COMMON | {
     "lm_weight",
 }
 # The tasks' flags for mask-predict.
-OWN_FLAGS = ("iter_decode_by_length", "iter_decode_threshold", "iter_decode_prune", "gold_length")
+OWN_FLAGS = (
+    "iter_decode_by_length",
+    "iter_decode_threshold",
+    "iter_decode_prune",
+    "length_prob_weight",
+    "gold_length",
+)
 
 
 def read_flags(args: Any, supported: set[str], decoder_name: str) -> SimpleNamespace:
@@ -120,6 +136,8 @@ def mask_predict_options(args: Any, own: Any, max_positions: int) -> MaskPredict
         min_len=flags.min_len,
         max_len_a=flags.max_len_a,
         max_len_b=flags.max_len_b,
+        lenpen=flags.lenpen,
+        length_prob_weight=own.length_prob_weight or 0.0,
         gold_length=own.gold_length,
         keep_history=flags.retain_iter_history,
     )
@@ -140,5 +158,9 @@ def span_filling_options(args: Any, own: Any, left_to_right: bool) -> tuple[Pass
     flags = read_flags(args, supported, "this pre-trained model")
     if flags.beam > 1:
         raise UsageError("a span is filled without a beam. Drop --beam.")
-    _refuse(own, OWN_FLAGS if left_to_right else ["iter_decode_prune"], "this pre-trained model")
+    _refuse(
+        own,
+        OWN_FLAGS if left_to_right else ["iter_decode_prune", "length_prob_weight"],
+        "this pre-trained model",
+    )
     return _passes(flags, own.iter_decode_by_length), _shortcuts(flags, own)

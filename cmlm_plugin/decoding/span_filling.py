@@ -55,8 +55,7 @@ class SpanFiller:
             states = decoder(tokens, frame, source, wanted=wanted)
             never = torch.zeros_like(wanted, dtype=torch.bool)
             return best_words(
-                decoder,
-                states,
+                [(decoder, states)],
                 banned=self.banned.to(line.device),
                 eos=self.eos,
                 no_eos=~never,

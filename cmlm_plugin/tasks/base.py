@@ -42,6 +42,9 @@ class SharedTaskConfig(FairseqDataclass):
     iter_decode_prune: Optional[float] = flag(
         None, "drop a length whose mean log-probability trails the best by more than this"
     )
+    length_prob_weight: Optional[float] = flag(
+        None, "add this times its length's log-probability to a candidate's score (default: 0)"
+    )
     decode_precision: str = flag("fp32", "decode in fp32, bf16 or (on a CPU) int8")
     autocast_bf16: bool = flag(False, "train with the matrix products in bf16")
     cuda_graphs: bool = flag(False, "train from a CUDA graph for each shape of batch")
@@ -96,6 +99,7 @@ class PluginTask(FairseqTask):
         for name in TRAINING_ONLY:
             if self.cfg[name] and (self.cfg.fp16 or self.cfg.amp):
                 raise UsageError(f"{flag_name(name)} does not work with --fp16 or --amp. Drop one.")
+        heap.reuse_memory_of_any_size()
         return super().build_criterion(cfg)
 
     def train_step(

@@ -108,12 +108,22 @@ class CMLMTask(PluginTask, TranslationTask):
             )
             return LeftToRightGenerator(stock, adapted, self.tgt_dict)
 
-        if len(models) > 1:
-            raise UsageError("mask-predict takes one model in --path. cmlm average can merge them.")
+        reranker = None
+        if getattr(args, "iter_decode_with_external_reranker", False):
+            *models, reranker = models
+        if (
+            not models
+            or any(model.left_to_right for model in models)
+            or not (reranker is None or reranker.left_to_right)
+        ):
+            raise UsageError(
+                "--path takes models of one kind, or CMLMs and then one left-to-right model "
+                "with --iter-decode-with-external-reranker."
+            )
         if seq_gen_cls or prefix_allowed_tokens_fn:
             raise UsageError("seq_gen_cls and prefix_allowed_tokens_fn need a left-to-right model.")
         options = mask_predict_options(args, self.cfg, max_positions)
-        return MaskPredictGenerator(models[0], self.tgt_dict, options)
+        return MaskPredictGenerator(models, self.tgt_dict, options, reranker)
 
     def source_ids(self, pieces: list[str], line_number: int) -> list[int]:
         if self.cfg.truncate_source:

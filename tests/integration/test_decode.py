@@ -12,7 +12,7 @@ from cmlm_plugin.modules import hardware
 LINE = "Der Hund sieht die Katze.\n"
 SHORTCUTS = "--iter-decode-threshold 0.7 --iter-decode-prune 0.1"
 INT8 = "--decode-precision int8 --cpu"
-needs_int8 = pytest.mark.skipif(not hardware.HAS_INT8, reason="needs oneDNN")
+needs_int8 = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="needs oneDNN")
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,7 @@ needs_int8 = pytest.mark.skipif(not hardware.HAS_INT8, reason="needs oneDNN")
         ("model", "--iter-decode-by-length N/4 --max-len-b 9", "--iterations N/4 --max-len-b 9"),
         ("causal_model", "--beam 3", "--beam 3"),
         ("model", SHORTCUTS, SHORTCUTS),
+        ("model", "--lenpen 0 --length-prob-weight 3", "--lenpen 0 --length-prob-weight 3"),
         pytest.param("model", INT8, INT8, marks=needs_int8),
         pytest.param("causal_model", INT8, INT8, marks=needs_int8),
     ],
@@ -55,6 +56,17 @@ def test_nbest_steps_and_history(data, model):
         drafts = result.field("E")[number]
         assert (len(drafts), [drafts[2], drafts[5]]) == (6, hypotheses)
     assert list(result.field("I").values()) == [["3", "3"]] * 60
+
+
+def test_an_ensemble_of_copies_and_a_reranker(data, model, causal_model):
+    alone = generate(data, model, "--nbest 5").field("H")
+    twice = ["--path", f"{model}/model.pt:{model}/model.pt"]
+    assert generate(data, model, twice).best("H") == [found[0] for found in alone.values()]
+    judged = ["--path", f"{model}/model.pt:{causal_model}/model.pt"]
+    assert "models of one kind" in generate(data, model, judged, using=refusal)
+    reranked = generate(data, model, judged, "--iter-decode-with-external-reranker --nbest 5")
+    assert reranked.field("H") != alone
+    assert [*map(sorted, reranked.field("H").values())] == [*map(sorted, alone.values())]
 
 
 def test_gold_length(data, model):
@@ -111,7 +123,8 @@ def test_translate_answers_a_line_before_the_next_arrives(model):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--lenpen 2", "--lenpen does not work"),
+        ("--unkpen 2", "--unkpen does not work"),
+        ("--iter-decode-with-external-reranker", "then one left-to-right model"),
         ("--bf16", "--bf16 has no effect"),
         ("--autocast-bf16", "--autocast-bf16 has no effect"),
         ("--decode-precision int4", "takes fp32, bf16, int8"),

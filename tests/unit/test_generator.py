@@ -5,9 +5,9 @@ import paper_algorithm
 import pytest
 import torch
 from fairseq.data.data_utils import collate_tokens
-from networks import EOS, FILLERS, MASK, PAD, WORDS, dictionary, network
+from networks import EOS, FILLERS, MASK, PAD, WORDS, dictionary, network, predict
 
-from cmlm_plugin.decoding import choice
+from cmlm_plugin.decoding import choice, generator
 from cmlm_plugin.decoding.generator import MaskPredictGenerator, MaskPredictOptions
 from cmlm_plugin.decoding.schedule import Passes
 
@@ -16,11 +16,14 @@ _rng = random.Random(0)
 SOURCES = [[*_rng.choices(WORDS, k=length), EOS] for length in (5, 1, 15, 8, 2, 8, 11)]
 
 
-def decode(model, sources, *, left_pad=True, target=None, passes=None, candidates=3, **options):
+def decode(
+    *arguments, left_pad=True, target=None, passes=None, candidates=3, reranker=None, **options
+):
+    *models, sources = arguments
     options = MaskPredictOptions(passes=passes or Passes(4), candidates=candidates, **options)
     tokens = collate_tokens([torch.tensor(source) for source in sources], PAD, left_pad=left_pad)
     sample = {"net_input": {"src_tokens": tokens}, "target": target}
-    return MaskPredictGenerator(model, dictionary(), options).generate([model], sample)
+    return MaskPredictGenerator(models, dictionary(), options, reranker).generate(models, sample)
 
 
 def words(hypothesis):
@@ -68,10 +71,11 @@ def test_equals_the_papers_algorithm_in_any_batch(paper_network, passes, rule):
                 assert scores == pytest.approx([one[1] for one in right], abs=1e-4)
 
 
-def test_slicing_the_logits_changes_nothing(monkeypatch):
+def test_slicing_the_batch_and_the_logits_changes_nothing(monkeypatch):
     model = network()
     whole = [words(best) for (best,) in decode(model, SOURCES)]
     monkeypatch.setattr(choice, "LOGITS_AT_ONCE", {"cpu": 5 * MASK})
+    monkeypatch.setattr(generator, "CPU_FLOATS_AT_ONCE", 3000)
     assert [words(best) for (best,) in decode(model, SOURCES)] == whole
 
 
@@ -113,3 +117,53 @@ def test_an_empty_source_gives_an_empty_output():
     nothing, something = decode(network(), [[EOS], SOURCES[0]], nbest=3)
     assert [words(one) for one in nothing] == [[]]
     assert len(something) == 3
+
+
+def test_a_score_adds_the_lengths_own_probability_and_obeys_lenpen():
+    model = network()
+    found = decode(model, SOURCES, nbest=3, lenpen=0.5, length_prob_weight=2)
+    for source, hypotheses in zip(SOURCES, found, strict=True):
+        of_lengths = predict(model, [source], [[MASK]]).length_log_probs[0].tolist()
+        expected = [
+            (float(one["positional_scores"].sum()) + 2 * of_lengths[len(one["tokens"])])
+            / math.sqrt(len(one["tokens"]))
+            for one in hypotheses
+        ]
+        assert [one["score"] for one in hypotheses] == pytest.approx(expected, abs=1e-4)
+        assert expected == sorted(expected, reverse=True)
+
+
+def test_an_ensemble_averages_the_probabilities_of_lengths_and_of_words():
+    models, source = (network(), network(paper_network=True)), SOURCES[0]
+
+    def mean(part, length):
+        each = (getattr(predict(one, [source], [[MASK] * length]), part) for one in models)
+        return sum(scores.softmax(dim=1) for scores in each) / 2
+
+    length = 2 + int(mean("length_log_probs", 1)[0, 2:].argmax())
+    probs = mean("logits", length)
+    probs[:, BANNED] = probs[0, EOS] = 0
+    ((best,),) = decode(*models, [source], passes=Passes(1), candidates=1)
+    assert best["tokens"].equal(probs.argmax(dim=1))
+    assert best["positional_scores"].exp().tolist() == pytest.approx(
+        probs.amax(1).tolist(), abs=1e-5
+    )
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_a_reranker_scores_each_candidate_as_it_is_printed():
+    model, judge = network(), network(left_to_right=True)
+    with torch.no_grad():
+        model.decoder.output.weight[EOS] *= 3
+    found = decode(model, [*SOURCES, [EOS]], nbest=3, reranker=judge, max_len_b=12)
+    assert any(EOS in one["tokens"][:-1] for hypotheses in found for one in hypotheses)
+    assert len(found.pop()) == 1
+    for source, hypotheses in zip(SOURCES, found, strict=True):
+        expected = []
+        for one in map(words, hypotheses):
+            logits = predict(judge, [source], [[EOS, *one]]).logits
+            expected.append(
+                -torch.nn.functional.cross_entropy(logits, torch.tensor([*one, EOS])).item()
+            )
+        assert [one["score"] for one in hypotheses] == pytest.approx(expected, abs=1e-4)
+        assert expected == sorted(expected, reverse=True)

@@ -15,23 +15,8 @@ from cmlm_plugin.decoding.generator import MaskPredictGenerator, MaskPredictOpti
 from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.modules import hardware
 from cmlm_plugin.modules.int8 import Int8Product, Unscaled
-from cmlm_plugin.modules.kernels.attention import attend
 
-pytestmark = pytest.mark.skipif(not hardware.HAS_INT8, reason="needs oneDNN")
-
-
-@pytest.mark.parametrize(("heads", "width"), [(1, 2), (3, 10), (4, 64)])
-def test_packed_attention_equals_torchs(heads, width):
-    queries, keys = np.array([0, 7, 7, 8, 40]), np.array([0, 17, 20, 21, 56])
-    q = 3 * torch.randn(42, heads, width)
-    k, v = torch.randn(56, 2, heads, width).unbind(1)
-    found = attend(q, k, v, queries, keys)
-    for row in range(4):
-        mine, theirs = slice(*queries[row : row + 2]), slice(*keys[row : row + 2])
-        parts = (x.transpose(0, 1) for x in (q[mine], k[theirs], v[theirs]))
-        expected = F.scaled_dot_product_attention(*parts).transpose(0, 1)
-        torch.testing.assert_close(found[mine], expected, atol=1e-4, rtol=0)
-    assert not found[40:].any()
+pytestmark = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="needs oneDNN")
 
 
 def test_an_int8_product_of_numbers_that_it_can_hold_is_exact():
@@ -93,7 +78,7 @@ def test_int8_scores_do_not_depend_on_batch_mates_to_the_last_bit(threads):
     model, rng = network(encoder_embed_dim=48, encoder_attention_heads=3).float(), random.Random(0)
     model.freeze("int8")
     options = MaskPredictOptions(passes=Passes(4), candidates=3, nbest=3)
-    generator = MaskPredictGenerator(model, dictionary(), options)
+    generator = MaskPredictGenerator([model], dictionary(), options)
     sources = [torch.tensor([*rng.choices(WORDS, k=rng.randint(1, 15)), EOS]) for _ in range(60)]
 
     def decode(batch):
