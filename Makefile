@@ -35,7 +35,7 @@ bench-training: .venv/ready
 	touch $@
 
 test: .venv/ready
-	pytest
+	pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/ready
 	ruff check .

@@ -40,7 +40,10 @@ setup(
         "hydra-core>=1.3,<1.4",  # 1.4 drops the calls that fairseq makes
         "omegaconf>=2.3,<2.4",  # 2.4 cannot parse --adam-betas
     ],
-    extras_require={"dev": ["pytest", "ruff", "mypy"], "bench": ["ctranslate2>=4", "matplotlib"]},
+    extras_require={
+        "dev": ["pytest", "pytest-xdist", "ruff", "mypy"],
+        "bench": ["ctranslate2>=4", "matplotlib"],
+    },
     entry_points={"console_scripts": ["cmlm = cmlm_boot.command:main"]},
     cmdclass={"build_py": BuildWithStartUpFile},
 )

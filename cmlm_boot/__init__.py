@@ -18,7 +18,7 @@ class FairseqFinder:
     def find_spec(
         name: str, path: "Sequence[str] | None" = None, target: object = None
     ) -> "ModuleSpec | None":
-        if not name.startswith("fairseq."):
+        if not name.startswith(("fairseq.", "fairseq_cli.")):
             return None
         from cmlm_boot.fairseq_fixes import find_repaired
 

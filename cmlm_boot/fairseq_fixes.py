@@ -9,6 +9,7 @@ import importlib
 import logging
 import os
 import shutil
+import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
 Fix = Callable[[Any], Iterator[None]]
 FIXES: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] = {}
@@ -92,7 +93,7 @@ def disable_encoder_fast_path(module: Any) -> Iterator[None]:
     )
 
 
-@repairs("fairseq.checkpoint_utils")
+@repairs("fairseq.dataclass.initialize")
 def allow_stock_checkpoints(module: Any) -> Iterator[None]:
     """torch.load admits only listed classes. Stock models save a Namespace and numpy counts."""
     import numpy as np
@@ -110,23 +111,54 @@ def allow_stock_checkpoints(module: Any) -> Iterator[None]:
     yield
 
 
-@repairs("fairseq.file_io")
-def copy_checkpoints_atomically(module: Any) -> Iterator[None]:
-    """checkpoint_last.pt is copied over the previous one, so a kill would leave neither."""
+@contextmanager
+def _replacing(path: str) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    draft = Path(path + ".tmp")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+    except (OSError, RuntimeError) as error:  # torch turns a failed write into the second
+        draft.unlink(missing_ok=True)
+        cause = error if isinstance(error, OSError) else error.__context__ or error
+        raise SystemExit(f"error: {path} was not saved ({cause}). Earlier ones are kept.") from None
+    draft.replace(path)
+
+
+@repairs("fairseq.checkpoint_utils")
+def save_checkpoints_safely(module: Any) -> Iterator[None]:
+    """checkpoint_last.pt is copied over the previous one, so a kill would leave neither.
+
+    A failed save is also tried again at the end of the half-written file.
+    """
     yield
+    import torch
+    from fairseq import file_io
+
+    stock = module.torch_persistent_save
 
     def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
-        shutil.copyfile(src_path, dst_path + ".tmp")
-        Path(dst_path + ".tmp").replace(dst_path)
+        with _replacing(dst_path) as copied, Path(src_path).open("rb") as original:
+            shutil.copyfileobj(original, copied)
         return True
 
-    if module.IOPathManager is None:  # with iopath, a path may be a URL
-        module.PathManager.copy = staticmethod(copy)
+    def save(state: Any, filename: str, async_write: bool = False) -> None:
+        with _replacing(filename) as stream:
+            torch.save(state, stream)
+
+    if file_io.IOPathManager is None:  # with iopath, a path may be a URL
+        file_io.PathManager.copy = staticmethod(copy)
+        module.torch_persistent_save = functools.wraps(stock)(save)
 
 
 @repairs("fairseq.trainer")
 def let_tasks_check_checkpoints(module: Any) -> Iterator[None]:
-    """No hook shows a task the file that training starts from, or that there is no such file."""
+    """No hook shows a task the file that training starts from, or that there is no such file.
+
+    A finished run that is started again would also make one update more.
+    """
     yield
     stock = module.Trainer.load_checkpoint
 
@@ -134,11 +166,73 @@ def let_tasks_check_checkpoints(module: Any) -> Iterator[None]:
     def load_checkpoint(
         self: Any, filename: str, reset_optimizer: bool = False, *rest: Any, **options: Any
     ) -> Any:
-        if hasattr(self.task, "check_start") and self.is_data_parallel_master:
+        ours = hasattr(self.task, "check_start")
+        if ours and self.is_data_parallel_master:
             self.task.check_start(filename, self.cfg, resuming=not reset_optimizer)
-        return stock(self, filename, reset_optimizer, *rest, **options)
+        state = stock(self, filename, reset_optimizer, *rest, **options)
+        if ours and 0 < self.cfg.optimization.max_update <= self.get_num_updates():
+            module.logger.info(f"done training: {filename} has reached --max-update")
+            raise SystemExit(0)
+        return state
 
     module.Trainer.load_checkpoint = load_checkpoint
+
+
+@repairs("fairseq_cli.generate", "fairseq_cli.interactive", "fairseq_cli.validate")
+def let_the_plugin_prepare_commands(module: Any) -> Iterator[None]:
+    """No hook sees --path before it is unpickled, or fairseq-interactive's input as bytes."""
+    yield
+    stock = module.main
+
+    @functools.wraps(stock)
+    def main(cfg: Any, *rest: Any, **options: Any) -> Any:
+        if PLUGIN in sys.modules:
+            cfg = module.convert_namespace_to_omegaconf(cfg) if isinstance(cfg, Namespace) else cfg
+            importlib.import_module(f"{PLUGIN}.tasks.commands").prepare(module, cfg)
+        return stock(cfg, *rest, **options)
+
+    module.main = main
+
+
+@repairs("fairseq.distributed.utils")
+def resume_with_several_processes(module: Any) -> Iterator[None]:
+    """Rank 0 sends the others its checkpoint with objects in it that `weights_only` refuses.
+
+    And with no GPU, fairseq spawns no process and reports success.
+    """
+    yield
+    import torch
+
+    stock = module.call_main
+
+    def broadcast(obj: Any, src_rank: int, group: Any, dist_device: Any) -> Any:
+        box = [obj]  # from a rank of the same run, and never from a file
+        torch.distributed.broadcast_object_list(box, src_rank, group, dist_device)
+        return box[0]
+
+    @functools.wraps(stock)
+    def call_main(cfg: Any, main: Any, **options: Any) -> None:
+        asked = cfg.distributed_training
+        several = asked.distributed_init_method or asked.distributed_world_size > 1
+        started = asked.distributed_no_spawn or "RANK" in os.environ or asked.distributed_port > 0
+        if several and not (started or cfg.common.tpu or torch.cuda.device_count()):
+            raise SystemExit("error: without a GPU, start several processes with torchrun.")
+        stock(cfg, main, **options)
+
+    module._broadcast_object_slow, module.call_main = broadcast, call_main
+
+
+@repairs("fairseq.models.distributed_fairseq_model")
+def allow_ddp_on_cpus(module: Any) -> Iterator[None]:
+    """The default --ddp-backend names a GPU even for a model on the CPU."""
+    yield
+    stock = module.DistributedDataParallel
+
+    def wrap(**options: Any) -> Any:
+        on_cpu = next(options["module"].parameters()).is_cpu
+        return stock(**options | dict.fromkeys(["device_ids", "output_device"] * on_cpu))
+
+    module.DistributedDataParallel = wrap
 
 
 @repairs("fairseq.utils")

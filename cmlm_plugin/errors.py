@@ -8,6 +8,14 @@ class UsageError(ValueError):
     """Bad flags or input. The message names the cause and the fix."""
 
 
+class LineError(UsageError):
+    """A line of a user's text is refused. The lines before it can still be answered."""
+
+    def __init__(self, number: int, problem: str) -> None:
+        super().__init__(f"line {number} {problem}")
+        self.number = number
+
+
 def report_without_traceback() -> None:
     """End a command on one line when a UsageError is the cause. Other errors are untouched."""
     previous_hook = sys.excepthook

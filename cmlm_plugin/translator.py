@@ -54,6 +54,7 @@ class Translator:
                 sources.append(self.task.source_ids(self.segment(line), number))
         except UsageError as error:
             refusal = error
+        self.task.unknowns.see(sources)
         yield from map(self._text, self.decoder.decode(sources, progress))
         if refusal:
             raise refusal

@@ -20,7 +20,7 @@ torchrun --nproc-per-node "$GPUS" --nnodes "$NODES" --node-rank "$NODE_RANK" \
   --optimizer adam --adam-betas '(0.9, 0.999)' --adam-eps 1e-6 --weight-decay 0.01 \
   --lr 5e-4 --lr-scheduler inverse_sqrt --warmup-updates 10000 --warmup-init-lr 1e-7 \
   --max-update 300000 --max-tokens 8192 --update-freq $((16 / (GPUS * NODES))) --fp16 \
-  --load-checkpoint-on-all-dp-ranks --save-dir "$RUN/checkpoints" "$@"
+  --save-dir "$RUN/checkpoints" "$@"
 
 ((NODE_RANK == 0)) || exit 0
 cmlm average "$RUN/checkpoints" --best 5 --out "$RUN/model"

@@ -44,9 +44,6 @@ class Result:
 
 
 def _child(argv, folder):
-    import torch
-
-    torch.set_num_threads(1)
     multiprocessing.set_start_method(None, force=True)  # the platform's own, for data workers
     os.chdir(folder)
     os.dup2(os.open("in", os.O_RDONLY), 0)
@@ -62,7 +59,7 @@ def _child(argv, folder):
         sys.exit(1)
 
 
-def attempt(*parts, stdin=""):
+def attempt(*parts, stdin="", meanwhile=lambda process: None):
     """A string is split at spaces; a path or a list is passed as it is."""
     argv = []
     for part in parts:
@@ -74,6 +71,7 @@ def attempt(*parts, stdin=""):
         Path(folder, "in").write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
         process = FORKS.Process(target=_child, args=(argv, folder))
         process.start()
+        meanwhile(process)
         process.join()
         return Result(
             process.exitcode, *(Path(folder, name).read_text() for name in ("out", "err"))

@@ -14,10 +14,12 @@ Checkpoint = dict[str, Any]
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """The tensors are memory-mapped, so those that are never used cost nothing."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a checkpoint in it, such as its model.pt.")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except FileNotFoundError:
-        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise UsageError(f"{path}: {error.strerror}.") from None
     except pickle.UnpicklingError:
         raise UsageError(
             f"{path} holds more than tensors and settings, so it is not loaded."

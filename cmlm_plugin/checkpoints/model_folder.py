@@ -29,6 +29,7 @@ RUN_FLAGS = {
     "iter_decode_threshold": None,
     "iter_decode_prune": None,
     "length_prob_weight": None,
+    "iter_decode_repeats_first": False,
     "gold_length": False,
     "truncate_source": False,
 }

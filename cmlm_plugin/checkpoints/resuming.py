@@ -13,7 +13,13 @@ def check_start(path: str, cfg: Any, *, resuming: bool) -> None:
         if path in (cfg.checkpoint.finetune_from_model, cfg.checkpoint.restore_file):
             raise UsageError(f"{path} is not a file. Name a checkpoint, or a folder's model.pt.")
         return
-    saved = load_checkpoint(Path(path))["cfg"]["model"]
+    checkpoint = load_checkpoint(Path(path))
+    saved = checkpoint["cfg"]["model"]
+    if resuming and "last_optimizer_state" not in checkpoint:
+        raise UsageError(
+            f"{path} has no optimizer state, so the run cannot resume. "
+            "Start from it with --finetune-from-model and a new --save-dir."
+        )
     if resuming and _kind(saved) != _kind(cfg.model):
         raise UsageError(
             f"{path} is from a run of {_kind(saved)}, and this is {_kind(cfg.model)}. "

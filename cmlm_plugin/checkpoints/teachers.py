@@ -5,8 +5,10 @@ from pathlib import Path
 
 from fairseq import checkpoint_utils
 from fairseq.data import Dictionary
+from fairseq.data.data_utils import infer_language_pair
 from fairseq.models import FairseqEncoderDecoderModel
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from fairseq.utils import split_paths
 
 from cmlm_plugin.checkpoints.loading import read_checkpoint
 from cmlm_plugin.checkpoints.model_folder import build_model
@@ -50,11 +52,15 @@ def _check_stock(checkpoint: dict, path: Path, task: TranslationTask, data: Path
     saved = checkpoint.get("args") or checkpoint["cfg"]["task"]
     saved = saved if isinstance(saved, dict) else vars(saved)
     languages = task.cfg.source_lang, task.cfg.target_lang
-    if (saved.get("target_lang"), saved.get("source_lang")) == languages:
+    its_data = Path(split_paths(saved["data"])[0])
+    taught = saved.get("source_lang"), saved.get("target_lang")
+    if None in taught and its_data.is_dir():
+        taught = infer_language_pair(its_data)
+    if taught == languages[::-1]:
         raise UsageError(f"{path} translates {languages[1]} to {languages[0]}. Swap -s and -t.")
     for language, dictionary in zip(languages, (task.src_dict, task.tgt_dict), strict=True):
         name = dictionary_file(language)
-        places = [path.parent / name, Path(str(saved.get("data")).split(":")[0], name)]
+        places = [path.parent / name, its_data / name]
         own = next((place for place in places if place.exists()), None)
         if own is None:
             raise UsageError(f"the teacher's {name} was not found. Copy it beside {path}.")

@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         summary = module.__doc__
         module.add_arguments(subparsers.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
-    logging.getLogger("fairseq").setLevel(logging.WARNING)
+    # Importing fairseq sets up a log, which must never mix with the translations.
+    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING, force=True)
     try:
         SUBCOMMANDS[args.subcommand].run(args)
     except BrokenPipeError:

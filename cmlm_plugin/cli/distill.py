@@ -20,6 +20,7 @@ from cmlm_plugin.data import subwords
 from cmlm_plugin.data.resumable import SavedChunks, saved_chunks
 from cmlm_plugin.data.symbols import encode_pieces
 from cmlm_plugin.data.text import read_lines
+from cmlm_plugin.data.unknowns import UnknownWatch
 from cmlm_plugin.decoding.batching import BatchDecoder, Ids
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import MODEL_FILE, existing_folder, language_pair, new_folder
@@ -126,11 +127,13 @@ def _translated(
     sources: Iterator[Ids], teacher: BatchDecoder, chunks: SavedChunks, counts: Counter, bar: Any
 ) -> Iterator[tuple[Ids, Ids]]:
     longest, eos = teacher.model.max_positions()[0], teacher.task.target_dictionary.eos()
+    unknowns = UnknownWatch("the sources", teacher.task.source_dictionary.unk())
     while chunk := list(islice(sources, CHUNK_LINES[teacher.device])):
         done = bar.n + len(chunk)
         counts.update("empty" for ids in chunk if len(ids) < 2)
         counts.update(f"over {longest - 1:,} tokens" for ids in chunk if len(ids) > longest)
         chunk = [ids for ids in chunk if 2 <= len(ids) <= longest]
+        unknowns.see(chunk)
         translations = chunks.get(chunk, lambda some: teacher.decode(some, bar.update))
         bar.update(done - bar.n)
         yield from ((ids, [*words, eos]) for ids, words in zip(chunk, translations, strict=True))

@@ -46,9 +46,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--lenpen", type=float, help="scores are divided by the length to this power"
     )
     for name in ("length_prob_weight", "iter_decode_threshold", "iter_decode_prune"):
-        meaning = SharedTaskConfig.__dataclass_fields__[name].metadata["help"]
-        parser.add_argument(flag_name(name), type=float, metavar="X", help=meaning)
+        parser.add_argument(flag_name(name), type=float, metavar="X", help=_meaning(name))
+    parser.add_argument(
+        "--iter-decode-repeats-first",
+        action="store_true",
+        help=_meaning("iter_decode_repeats_first"),
+    )
     add_device_arguments(parser)
+
+
+def _meaning(task_flag: str) -> str:
+    return SharedTaskConfig.__dataclass_fields__[task_flag].metadata["help"]
 
 
 def run(args: Namespace) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cmlm_plugin.criterions.cross_entropy import smoothed_cross_entropy
+from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag, require_at_least, require_fraction
 from cmlm_plugin.modules.padding import pad_on_right
 
@@ -38,6 +39,8 @@ class CMLMLossConfig(FairseqDataclass):
 class CMLMLoss(FairseqCriterion):
     def __init__(self, task: Any, cfg: CMLMLossConfig) -> None:
         super().__init__(task)
+        if not hasattr(task, "dictionary_paths"):
+            raise UsageError("--criterion cmlm_loss needs --task cmlm or --task mass.")
         require_fraction(cfg, "label_smoothing")
         require_at_least(0, cfg, "length_loss_factor")
         self.label_smoothing = cfg.label_smoothing

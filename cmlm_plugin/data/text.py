@@ -27,6 +27,9 @@ def read_blocks(stream: BufferedIOBase, name: str) -> Iterator[list[str]]:
     lines_read = 0
     unfinished = b""
     while (block := stream.read1(BLOCK_BYTES)) or unfinished:
+        first_line_ends = not lines_read and (not block or len(unfinished + block) > MAX_LINE_BYTES)
+        if first_line_ends and b"\r" in unfinished.strip():
+            raise UsageError(f"{name} ends its lines with CR alone. Convert it: tr '\\r' '\\n'.")
         *raw_lines, unfinished = (unfinished + (block or b"\n")).split(b"\n")
         if len(unfinished) > MAX_LINE_BYTES:
             raw_lines.append(unfinished)

@@ -1,21 +1,28 @@
-"""Choosing the best allowed word at each masked position."""
+"""Choosing a word at each masked position."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
+from fairseq.data import Dictionary
 from torch import Tensor
 
+from cmlm_plugin.data.symbols import never_output
+from cmlm_plugin.decoding.sampling import Sampling
 from cmlm_plugin.modules.decoder import Decoder
 
 # Logits are made a slice at a time: for a whole batch they would outweigh the model.
 LOGITS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 26}
 
+Outputs = Sequence[tuple[Decoder, Tensor]]  # each model of an ensemble, with its [M, D] states
 
-def slices(states: Tensor, decoder: Decoder) -> list[slice]:
-    logits_at_once = LOGITS_AT_ONCE["cuda" if states.is_cuda else "cpu"]
-    rows = 1 << max(0, (logits_at_once // decoder.settings.vocab_size).bit_length() - 1)
-    return [slice(start, start + rows) for start in range(0, len(states), rows)]
+
+@dataclass(frozen=True, kw_only=True)
+class WordRules:
+    temperature: float = 1.0
+    unk_penalty: float = 0.0
+    sampling: Sampling | None = None
 
 
 def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
@@ -25,40 +32,62 @@ def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
     return torch.stack([*log_probs]).logsumexp(dim=0) - math.log(len(log_probs))
 
 
-def best_words(
-    outputs: Sequence[tuple[Decoder, Tensor]],
-    *,
-    banned: Tensor,
-    eos: int,
-    no_eos: Tensor,
-    only_eos: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """Each model's [M, D] states to M words and log-probabilities. `no_eos` and `only_eos` are [M].
-
-    `banned` must hold `eos`. Bans apply after the softmax, so the scores stay the model's own.
-    """
+def _slices(outputs: Outputs) -> list[slice]:
     decoder, states = outputs[0]
-
-    def choose_in(part: slice) -> tuple[Tensor, Tensor, Tensor]:
-        if len(outputs) > 1:
-            each = [one.logits(own[part]).float().log_softmax(dim=1) for one, own in outputs]
-            return choose(mean_probability(each), banned, eos)
-        if unscaled := getattr(decoder.output_table.product, "unscaled", None):
-            return unscaled(states[part]).choose(banned, eos)
-        return choose(decoder.logits(states[part]), banned, eos)
-
-    chosen = map(choose_in, slices(states, decoder))
-    words, scores, eos_scores = map(torch.cat, zip(*chosen, strict=True))
-    ends = only_eos | (eos_scores >= scores) & ~no_eos
-    return words.masked_fill(ends, eos), torch.where(ends, eos_scores, scores)
+    logits_at_once = LOGITS_AT_ONCE["cuda" if states.is_cuda else "cpu"]
+    rows = 1 << max(0, (logits_at_once // decoder.settings.vocab_size).bit_length() - 1)
+    return [slice(start, start + rows) for start in range(0, len(states), rows)]
 
 
-def choose(logits: Tensor, banned: Tensor, eos: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's best word that is not banned, its log-probability, and that of `eos`."""
-    log_probs = logits.float()
-    torch.log_softmax(log_probs, dim=1, out=log_probs)
-    eos_scores = log_probs[:, eos].clone()
-    log_probs.index_fill_(1, banned, -torch.inf)
-    # numpy's argmax is vectorised, and five times as fast as torch's on a CPU.
-    words = torch.from_numpy(log_probs.numpy().argmax(1)) if logits.is_cpu else log_probs.argmax(1)
-    return words, log_probs.gather(1, words.unsqueeze(1)).squeeze(1), eos_scores
+def _log_probs(outputs: Outputs, part: slice, temperature: float) -> Tensor:
+    each = [decoder.logits(states[part]).float() for decoder, states in outputs]
+    for logits in each:
+        if temperature != 1:
+            logits /= temperature
+        torch.log_softmax(logits, dim=1, out=logits)
+    return mean_probability(each)
+
+
+def score_words(outputs: Outputs, words: Tensor) -> Tensor:
+    """The log-probabilities of M given words."""
+    parts = _slices(outputs)
+    scores = [_log_probs(outputs, part, 1).gather(1, words[part, None]) for part in parts]
+    return torch.cat(scores).squeeze(1)
+
+
+class Chooser:
+    """Bans apply after the softmax, so the scores stay the model's own."""
+
+    def __init__(self, dictionary: Dictionary, rules: WordRules) -> None:
+        self.eos, self.unk = dictionary.eos(), dictionary.unk()
+        self.banned = torch.tensor([self.eos, *never_output(dictionary)])  # EOS has its own rule
+        self.rules = rules
+
+    def __call__(self, outputs: Outputs, no_eos: Tensor, only_eos: Tensor) -> tuple[Tensor, Tensor]:
+        """M words and their log-probabilities. Where both masks are true, `only_eos` wins."""
+        self.banned = self.banned.to(no_eos.device)
+        chosen = (self._choose(outputs, part, no_eos[part]) for part in _slices(outputs))
+        words, scores, eos_scores = map(torch.cat, zip(*chosen, strict=True))
+        ends = only_eos if self.rules.sampling else only_eos | (eos_scores >= scores) & ~no_eos
+        return words.masked_fill(ends, self.eos), torch.where(ends, eos_scores, scores)
+
+    def _choose(self, outputs: Outputs, part: slice, no_eos: Tensor) -> tuple[Tensor, ...]:
+        """Each row's word with its score, and the score of EOS. Only sampling can choose EOS."""
+        rules, (decoder, states) = self.rules, outputs[0]
+        unscaled = getattr(decoder.output_table.product, "unscaled", None)
+        if unscaled and len(outputs) == 1 and rules == WordRules():
+            return unscaled(states[part]).choose(self.banned, self.eos)
+
+        log_probs = _log_probs(outputs, part, rules.temperature)
+        eos_scores = log_probs[:, self.eos].clone()
+        log_probs.index_fill_(1, self.banned, -torch.inf)
+        if rules.unk_penalty:
+            log_probs[:, self.unk] -= rules.unk_penalty
+        if rules.sampling:
+            log_probs[:, self.eos] = eos_scores.masked_fill(no_eos, -torch.inf)
+            words = rules.sampling.draw(log_probs)
+        elif log_probs.is_cpu:  # numpy's is vectorised, and five times as fast as torch's
+            words = torch.from_numpy(log_probs.numpy().argmax(axis=1))
+        else:
+            words = log_probs.argmax(dim=1)
+        return words, log_probs.gather(1, words.unsqueeze(1)).squeeze(1), eos_scores

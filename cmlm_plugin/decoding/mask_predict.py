@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cmlm_plugin.decoding.schedule import Passes, mask_counts
 from cmlm_plugin.modules import hardware
@@ -18,7 +19,8 @@ Predict = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True, kw_only=True)
 class Shortcuts:
-    skip_repeats: bool = True  # a pass that would see the last one's input; changes no output
+    skip_idle: bool = True  # a pass that would see the last one's input; changes no output
+    repeats_first: bool = False  # a token that equals its neighbour counts as least confident
     threshold: float | None = None  # a token at least this likely is never masked again
     prune: float | None = None  # a candidate whose score trails by more is dropped
 
@@ -30,54 +32,55 @@ class Refinement(NamedTuple):
     passes: Tensor  # [B * C]
 
 
-def likeliest_lengths(log_probs: Tensor, count: int, shortest: int, longest: Tensor) -> Tensor:
-    """The [B, C] best lengths from `shortest` to the [B] `longest`; 0 where it has fewer than C."""
-    allowed = within(longest + 1, log_probs.size(1))
-    allowed[:, :shortest] = False
-    best = log_probs.masked_fill(~allowed, -torch.inf).topk(min(count, log_probs.size(1)), dim=1)
-    return best.indices * allowed.gather(1, best.indices)
-
-
 def least_confident(log_probs: Tensor, present: Tensor, counts: Tensor) -> Tensor:
     """Mark each row's `counts` lowest scores. Of equal scores, the leftmost goes first."""
     order = log_probs.masked_fill(~present, torch.inf).argsort(dim=1, stable=True)
     return torch.empty_like(present).scatter_(1, order, within(counts, present.size(1))) & present
 
 
+def weaker_of_repeats(tokens: Tensor, log_probs: Tensor, present: Tensor) -> Tensor:
+    """Of two equal neighbours, mark the less likely one."""
+    repeats = (tokens[:, 1:] == tokens[:, :-1]) & present[:, 1:]
+    left = log_probs[:, :-1] < log_probs[:, 1:]
+    return F.pad(repeats & left, (0, 1)) | F.pad(repeats & ~left, (1, 0))
+
+
 def mask_predict(
     predict: Predict,
+    start: Tensor,
     lengths: Tensor,
-    width: int,
     passes: Passes,
     shortcuts: Shortcuts,
     mask: int,
-    *,
-    score: Callable[[Tensor], Tensor] | None = None,
+    score: Callable[[Tensor, Tensor], Tensor] = torch.div,
 ) -> Refinement:
-    """Fill candidates of [B, C] lengths, none above `width`. A length of 0 is no candidate.
+    """Fill the masks of [B, N] `start` tokens at each of the [B, C] lengths; 0 is no candidate.
 
-    `score` ranks candidates by their summed log-probabilities; by default it takes the mean.
+    `score` ranks the candidates by the sums of their log-probabilities and the numbers summed.
     With fixed shapes nothing is read back from the device, so every pass runs.
     """
     fixed_shapes = hardware.wants_fixed_shapes(lengths.device)
-    most_masked = passes.most_masked(width)
-    rows = lengths.flatten()
+    rows, tokens = lengths.flatten(), start.repeat_interleave(lengths.size(1), dim=0)
+    present = within(rows, start.size(1))
+    free = present & (tokens == mask)
+    gaps, most_masked = free.sum(dim=1), passes.most_masked(start.size(1))
     steps = torch.arange(len(most_masked), device=rows.device).unsqueeze(1)
-    schedule = mask_counts(rows, passes.for_lengths(rows), steps)
-    present = within(rows, width)
-    tokens = torch.full_like(present, mask, dtype=torch.long)
-    log_probs = torch.zeros_like(present, dtype=torch.float32)
+    schedule = mask_counts(gaps, passes.for_lengths(gaps), steps)
+    log_probs = torch.zeros_like(free, dtype=torch.float32)
     last_inputs, passes_made, out = None, torch.zeros_like(rows), lengths == 0
     history = []
 
     def scores() -> Tensor:
         sums = log_probs.sum(dim=1).view_as(lengths)
-        return (score(sums) if score else sums / lengths).masked_fill(out, -torch.inf)
+        return score(sums, gaps.clamp(min=1).view_as(lengths)).masked_fill(out, -torch.inf)
 
     for step, counts in enumerate(schedule):
-        masked = least_confident(log_probs, present, counts)
+        confidence = log_probs
+        if step and shortcuts.repeats_first:
+            confidence = log_probs - 1000 * weaker_of_repeats(tokens, log_probs, present)
+        masked = least_confident(confidence, free, counts)
         if step and shortcuts.threshold is not None:
-            masked &= log_probs < math.log(shortcuts.threshold)
+            masked &= confidence < math.log(shortcuts.threshold)
         if step and shortcuts.prune is not None:
             so_far = scores()
             out = so_far < so_far.amax(dim=1, keepdim=True) - shortcuts.prune
@@ -92,7 +95,7 @@ def mask_predict(
             size = most_masked[step] * len(rows)
             wanted = masked.flatten().nonzero_static(size=size, fill_value=0).squeeze(1)
         else:
-            if shortcuts.skip_repeats and last_inputs is not None:
+            if shortcuts.skip_idle and last_inputs is not None:
                 masked &= inputs.ne(last_inputs).any(dim=1, keepdim=True)
             wanted, last_inputs = masked.flatten().nonzero().squeeze(1), inputs
         if len(wanted):
@@ -100,7 +103,7 @@ def mask_predict(
             tokens = torch.where(masked, _placed(new_tokens, wanted, tokens), tokens)
             log_probs = torch.where(masked, _placed(new_log_probs, wanted, log_probs), log_probs)
         history.append(tokens)
-    return Refinement(torch.stack(history), log_probs, scores(), passes_made)
+    return Refinement(torch.stack(history or [tokens]), log_probs, scores(), passes_made)
 
 
 def _placed(values: Tensor, places: Tensor, grid: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cmlm_plugin.decoding.choice import slices
+from cmlm_plugin.decoding.choice import score_words
 from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.modules.padding import pad_on_right, within
 
@@ -25,12 +25,6 @@ def left_to_right_scores(
 
     frame = model.open_frame(counts, width, None, None)
     states = decoder(inputs, frame, decoder.read(model.encoder(sources))).flatten(0, 1)
-    log_probs = [
-        decoder.logits(states[part])
-        .float()
-        .log_softmax(dim=1)
-        .gather(1, targets.reshape(-1, 1)[part])
-        for part in slices(states, decoder)
-    ]
-    sums = torch.cat(log_probs).view_as(targets).masked_fill(~within(counts, width), 0).sum(dim=1)
+    log_probs = score_words([(decoder, states)], targets.flatten()).view_as(targets)
+    sums = log_probs.masked_fill(~within(counts, width), 0).sum(dim=1)
     return sums.view_as(lengths), counts.view_as(lengths)

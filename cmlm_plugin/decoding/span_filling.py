@@ -7,8 +7,7 @@ from fairseq.data import Dictionary
 from torch import Tensor
 
 from cmlm_plugin.data.span_masking import shift
-from cmlm_plugin.data.symbols import never_output
-from cmlm_plugin.decoding.choice import best_words
+from cmlm_plugin.decoding.choice import Chooser, WordRules
 from cmlm_plugin.decoding.mask_predict import Shortcuts, mask_predict
 from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.models.cmlm import CMLMModel
@@ -21,7 +20,7 @@ class SpanFiller:
         self, dictionary: Dictionary, *, language_row: int, passes: Passes, shortcuts: Shortcuts
     ) -> None:
         self.eos, self.pad = dictionary.eos(), dictionary.pad()
-        self.banned = torch.tensor([self.eos, *never_output(dictionary)])
+        self.choose = Chooser(dictionary, WordRules())
         self.language_row = language_row
         self.passes = passes
         self.shortcuts = shortcuts
@@ -53,18 +52,12 @@ class SpanFiller:
 
         def predict(tokens: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
             states = decoder(tokens, frame, source, wanted=wanted)
-            never = torch.zeros_like(wanted, dtype=torch.bool)
-            return best_words(
-                [(decoder, states)],
-                banned=self.banned.to(line.device),
-                eos=self.eos,
-                no_eos=~never,
-                only_eos=never,
-            )
+            always = torch.ones_like(wanted, dtype=torch.bool)
+            return self.choose([(decoder, states)], no_eos=always, only_eos=~always)
 
         if not model.left_to_right:
             filled = mask_predict(
-                predict, length[None], len(gaps), self.passes, self.shortcuts, mask
+                predict, line[None, gaps], length[None], self.passes, self.shortcuts, mask
             )
             return filled.history[-1, 0], filled.log_probs[0]
 

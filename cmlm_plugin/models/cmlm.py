@@ -163,7 +163,6 @@ class CMLMModel(BaseFairseqModel):
         unapplied = {
             "--bf16": cfg.common.bf16,
             "--amp": cfg.common.amp,
-            "--num-shards": cfg.dataset.num_shards > 1,
             "--quantization-config-path": cfg.common.quantization_config_path,
         } | {flag_name(name): cfg.task.get(name) for name in TRAINING_ONLY}
         for name, given in unapplied.items():

@@ -64,7 +64,7 @@ class Unscaled:
         return result
 
     def choose(self, banned: Tensor, eos: int) -> tuple[Tensor, Tensor, Tensor]:
-        """As `choice.choose` does with a tensor of logits."""
+        """Each row's best word that is not banned, its log-probability, and that of `eos`."""
         count = len(self.ranges)
         words, log_probs = np.empty(count, np.int64), np.empty((2, count), np.float32)
         rows.scale_and_choose(*self._parts(), banned.numpy(), eos, words, log_probs)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Optional
 
 import torch
@@ -17,17 +18,16 @@ from cmlm_plugin.checkpoints.resuming import check_start
 from cmlm_plugin.criterions.recorded import RecordedGradients
 from cmlm_plugin.data.symbols import encode_pieces
 from cmlm_plugin.data.text import normalise
+from cmlm_plugin.data.unknowns import UnknownWatch
 from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
 from cmlm_plugin.decoding.schedule import RULE_NAMES
-from cmlm_plugin.errors import UsageError
+from cmlm_plugin.errors import LineError, UsageError
 from cmlm_plugin.flags import flag, flag_name
 from cmlm_plugin.models.architectures import ARCHITECTURES
 from cmlm_plugin.models.cmlm import TRAINING_ONLY, CMLMModel
 from cmlm_plugin.models.config import ModelConfig
 from cmlm_plugin.modules.hardware import has_native_bf16
 
-# fairseq-interactive accepts these and then does nothing with them.
-GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference", "lm_path")
 UPDATES_BETWEEN_RELEASES = 50
 
 
@@ -35,6 +35,9 @@ UPDATES_BETWEEN_RELEASES = 50
 class SharedTaskConfig(FairseqDataclass):
     iter_decode_by_length: Optional[str] = flag(
         None, f"passes as a function of the output's length N: {RULE_NAMES}"
+    )
+    iter_decode_repeats_first: bool = flag(
+        False, "mask a token that repeats its neighbour before any other"
     )
     iter_decode_threshold: Optional[float] = flag(
         None, "never mask a token again that has this probability, and stop when all have it"
@@ -50,6 +53,8 @@ class SharedTaskConfig(FairseqDataclass):
     cuda_graphs: bool = flag(False, "train from a CUDA graph for each shape of batch")
     fp16: bool = II("common.fp16")
     amp: bool = II("common.amp")
+    num_shards: int = II("dataset.num_shards")
+    shard_id: int = II("dataset.shard_id")
     seed: int = II("common.seed")
     disable_validation: bool = II("dataset.disable_validation")
 
@@ -94,6 +99,10 @@ class PluginTask(FairseqTask):
     def build_criterion(self, cfg: Any) -> nn.Module:
         if cfg._name != "cmlm_loss":
             raise UsageError(f"--task {self.name} needs --criterion cmlm_loss, not {cfg._name}.")
+        if self.cfg.num_shards != 1 or self.cfg.shard_id:
+            raise UsageError(
+                "--num-shards and --shard-id work only in fairseq-generate. Drop them."
+            )
         if self.cfg.decode_precision != "fp32":
             raise UsageError("--decode-precision is for decoding. Train with --autocast-bf16.")
         for name in TRAINING_ONLY:
@@ -144,11 +153,17 @@ class PluginTask(FairseqTask):
                 f"{self.cfg.data} has no {split} data in these languages. Prepare some{advice}."
             )
 
-    @staticmethod
-    def refuse_generate_only_flags(args: Any) -> None:
-        for name in GENERATE_ONLY:
-            if getattr(args, name, None):
-                raise UsageError(f"{flag_name(name)} works only in fairseq-generate. Drop it.")
+    def filter_indices_by_size(
+        self, indices: Any, dataset: Any, max_positions: Any, ignore_invalid_inputs: bool
+    ) -> Any:
+        if not ignore_invalid_inputs:
+            _, too_long = dataset.filter_indices_by_size(indices, max_positions)
+            if len(too_long):
+                raise UsageError(
+                    f"line {min(too_long) + 1} of the data is over the limit of {max_positions} "
+                    "tokens. Split it, or skip it with --skip-invalid-size-inputs-valid-test."
+                )
+        return super().filter_indices_by_size(indices, dataset, max_positions, True)
 
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]
@@ -157,9 +172,14 @@ class PluginTask(FairseqTask):
         sentences = []
         for line in lines:
             self.lines_read += 1
-            pieces = self.segment(normalise(line.removeprefix("\ufeff")), encode_fn)
-            sentences.append(torch.tensor(self.source_ids(pieces, self.lines_read)))
-        return sentences, [len(sentence) for sentence in sentences]
+            pieces = self.segment(normalise(line), encode_fn)
+            sentences.append(self.source_ids(pieces, self.lines_read))
+        self.unknowns.see(sentences)
+        return [torch.tensor(ids) for ids in sentences], [len(ids) for ids in sentences]
+
+    @cached_property
+    def unknowns(self) -> UnknownWatch:
+        return UnknownWatch("the input", self.source_dictionary.unk())
 
     def segment(self, line: str, encode_fn: Callable[[str], str]) -> list[str]:
         return encode_fn(line).split()
@@ -167,8 +187,9 @@ class PluginTask(FairseqTask):
     def source_ids(self, pieces: list[str], line_number: int) -> list[int]:
         """The encoder's input for a line of a user's text."""
         if len(pieces) >= self.max_source_tokens:
-            raise UsageError(
-                f"line {line_number} has {len(pieces):,} tokens, and the limit is "
-                f"{self.max_source_tokens - 1:,}. Split it into sentences."
+            raise LineError(
+                line_number,
+                f"has {len(pieces):,} tokens, and the limit is "
+                f"{self.max_source_tokens - 1:,}. Split it into sentences.",
             )
         return [*encode_pieces(self.source_dictionary, pieces), self.source_dictionary.eos()]

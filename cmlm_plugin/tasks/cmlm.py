@@ -12,16 +12,20 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import II
 
 from cmlm_plugin.data.masked_pairs import MaskedPairs
+from cmlm_plugin.data.unknowns import UnknownWatch
 from cmlm_plugin.decoding.generator import MaskPredictGenerator
 from cmlm_plugin.decoding.left_to_right import LeftToRightGenerator, as_stock_model
 from cmlm_plugin.decoding.options import STOCK_DEFAULTS, beam_search_flags, mask_predict_options
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.flags import flag
+from cmlm_plugin.flags import flag, flag_name
 from cmlm_plugin.folders import SENTENCEPIECE_FILE, dictionary_file, existing_folder, language_pair
 from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.models.config import ModelConfig
 from cmlm_plugin.tasks.base import PluginTask, SharedTaskConfig
+from cmlm_plugin.tasks.commands import GENERATE_ONLY
 from cmlm_plugin.tasks.validation_bleu import log_bleu
+
+LINES_CHECKED = 2000  # for unknown pieces
 
 
 @dataclass
@@ -78,6 +82,10 @@ class CMLMTask(PluginTask, TranslationTask):
         except FileNotFoundError:
             self.refuse_missing_split(split)
             return
+        sources = self.datasets[split].src
+        spread = range(0, len(sources), 1 + len(sources) // LINES_CHECKED)
+        watch = UnknownWatch(f"a sample of {split}", self.src_dict.unk())
+        watch.see(sources[index].tolist() for index in spread)
         if not self.left_to_right:
             self.datasets[split] = MaskedPairs(
                 self.datasets[split],
@@ -94,8 +102,7 @@ class CMLMTask(PluginTask, TranslationTask):
         extra_gen_cls_kwargs: dict[str, Any] | None = None,
         prefix_allowed_tokens_fn: Callable[..., Any] | None = None,
     ) -> Any:
-        if extra_gen_cls_kwargs is None:  # only fairseq-generate passes these
-            self.refuse_generate_only_flags(args)
+        self._check_references(args)
         max_positions = min(model.max_positions()[1] for model in models)
         if all(model.left_to_right for model in models):
             adapted = [as_stock_model(model, self.src_dict, self.tgt_dict) for model in models]
@@ -125,6 +132,21 @@ class CMLMTask(PluginTask, TranslationTask):
         options = mask_predict_options(args, self.cfg, max_positions)
         return MaskPredictGenerator(models, self.tgt_dict, options, reranker)
 
+    def _check_references(self, args: Any) -> None:
+        needed_by = [name for name in ("prefix_size", "score_reference") if getattr(args, name, 0)]
+        if "prefix_size" in needed_by and self.cfg.left_pad_target:
+            raise UsageError("--prefix-size does not work with --left-pad-target. Drop one.")
+        needed_by += ["gold_length"] * self.cfg.gold_length
+        if needed_by and any(dataset.sizes.ndim == 1 for dataset in self.datasets.values()):
+            raise UsageError(f"{flag_name(needed_by[0])} needs references, which this data lacks.")
+
+    def filter_indices_by_size(self, indices: Any, *rest: Any) -> Any:
+        """fairseq-generate ignores --num-shards. Each shard gets its share of every length."""
+        kept = super().filter_indices_by_size(indices, *rest)
+        if self.cfg.num_shards > max(1, len(kept)):
+            raise UsageError(f"--num-shards is more than the {len(kept):,} sentences.")
+        return kept[self.cfg.shard_id :: self.cfg.num_shards]
+
     def source_ids(self, pieces: list[str], line_number: int) -> list[int]:
         if self.cfg.truncate_source:
             pieces = pieces[: self.max_source_tokens - 1]
@@ -150,5 +172,7 @@ def _check_validation_flags(cfg: CMLMTaskConfig) -> None:
             f"--eval-bleu-args has the unknown key {min(unknown)}. "
             "Name generation flags as in iter_decode_max_iter."
         )
+    if unapplied := names & GENERATE_ONLY["generation"]:
+        raise UsageError(f"{flag_name(min(unapplied))} works only in fairseq-generate. Drop it.")
     if names and not cfg.eval_bleu:
         raise UsageError("--eval-bleu-args needs --eval-bleu.")

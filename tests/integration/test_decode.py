@@ -10,7 +10,7 @@ from commands import PLUGIN, attempt, generate, interactive, refusal, run
 from cmlm_plugin.modules import hardware
 
 LINE = "Der Hund sieht die Katze.\n"
-SHORTCUTS = "--iter-decode-threshold 0.7 --iter-decode-prune 0.1"
+SHORTCUTS = "--iter-decode-threshold 0.7 --iter-decode-prune 0.1 --iter-decode-repeats-first"
 INT8 = "--decode-precision int8 --cpu"
 needs_int8 = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="needs oneDNN")
 
@@ -106,7 +106,11 @@ def test_an_over_long_line_is_named_and_earlier_output_is_kept(model):
     stopped = attempt("cmlm translate", model, stdin=text)
     assert (stopped.status, stopped.out.count("\n")) == (1, 1)
     assert "line 2 has 64 tokens, and the limit is 63" in stopped.err
-    assert "line 2 has 64 tokens" in interactive(model, stdin=text, using=refusal)
+    for flags in ("", "--buffer-size 10 --skip-invalid-size-inputs-valid-test"):
+        result = interactive(model, flags, stdin=text, using=attempt)
+        assert (result.status, result.best("D")) == (1, stopped.out.splitlines())
+        assert "error: line 2 has 64 tokens" in result.err
+    assert "the limit is 3" in interactive(model, "--max-tokens 4", stdin=text, using=refusal)
     cut = run("cmlm translate --truncate-source", model, stdin=text).out.splitlines()
     assert interactive(model, "--truncate-source", stdin=text).best("D") == cut
     assert len(cut) == 3
@@ -123,12 +127,15 @@ def test_translate_answers_a_line_before_the_next_arrives(model):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--unkpen 2", "--unkpen does not work"),
+        ("--no-repeat-ngram-size 2", "--no-repeat-ngram-size does not work"),
+        ("--sampling", "Give --nbest the same"),
+        ("--replace-unk", "needs alignments"),
         ("--iter-decode-with-external-reranker", "then one left-to-right model"),
         ("--bf16", "--bf16 has no effect"),
         ("--autocast-bf16", "--autocast-bf16 has no effect"),
         ("--decode-precision int4", "takes fp32, bf16, int8"),
-        ("--num-shards 2", "--num-shards has no effect"),
+        ("--num-shards 2 --shard-id 2", "below --num-shards"),
+        ("--max-source-positions 5", "line 1 of the data is over the limit"),
         ("-s en -t de", "translates de to en"),
         ("--task translation", "needs --task cmlm"),
     ],
@@ -137,10 +144,12 @@ def test_generate_refuses_by_name(data, model, flags, message):
     assert message in generate(data, model, flags, using=refusal)
 
 
-@pytest.mark.parametrize("flag", ["--print-step", "--retain-iter-history", "--gold-length"])
+@pytest.mark.parametrize(
+    "flag", ["--print-step", "--retain-iter-history", "--gold-length", "--num-shards=2"]
+)
 def test_interactive_refuses_what_only_generate_can_do(model, flag):
     message = interactive(model, flag, stdin=LINE, using=refusal)
-    assert flag in message
+    assert flag.partition("=")[0] in message
     assert "fairseq-generate" in message
 
 
@@ -170,3 +179,66 @@ def test_a_model_folder_needs_no_language_flags(model):
         flags,
     )
     assert "dog" in run(*command, stdin=LINE).best("D")[0]
+
+
+def test_a_prefix_starts_each_output(data, model):
+    result = generate(data, model, "--prefix-size 3")
+    starts = ([line.split()[:3] for line in result.best(letter)] for letter in "HT")
+    assert next(starts) == next(starts)
+
+
+def test_references_score_below_the_models_own_choice_in_one_pass(data, model):
+    own, scored = (
+        generate(data, model, "--iter-decode-max-iter 1", flag)
+        for flag in ("--gold-length", "--score-reference")
+    )
+    assert scored.best("H") == scored.best("T")
+    best, given = (
+        [float(x) for line in one.best("P") for x in line.split()] for one in (own, scored)
+    )
+    assert all(a >= b - 1e-3 for a, b in zip(best, given, strict=True))
+    assert sum(best) > sum(given) + 10
+
+
+def test_sampling_follows_the_seed(data, model):
+    flags = "--sampling --beam 2 --nbest 2 --temperature 1.5 --seed"
+    first, again, other = (generate(data, model, flags, [seed]).field("H") for seed in (1, 1, 2))
+    assert first == again != other
+
+
+@pytest.mark.parametrize("kind", ["model", "causal_model"])
+def test_shards_divide_the_sentences(request, data, kind):
+    model = request.getfixturevalue(kind)
+    one, other = (
+        generate(data, model, "--num-shards 2 --shard-id", [i]).field("H") for i in (0, 1)
+    )
+    assert len(one) == len(other) == 30
+    assert one | other == generate(data, model).field("H")
+
+
+def test_without_its_task_a_model_is_refused_in_one_line(model):
+    command = ("fairseq-interactive", model, PLUGIN, "--path", model / "model.pt")
+    assert "needs --task cmlm" in refusal(*command, stdin=LINE)
+
+
+def test_unknown_pieces_draw_one_warning_with_their_rate(model, sources):
+    assert "WARNING" not in run("cmlm translate", model, stdin=sources).err
+    foreign = run("cmlm translate", model, stdin="Hund 日 Hund 日 Hund 日\n")
+    assert "33% of 9 pieces from the input are unknown" in foreign.err
+    command = ("fairseq-interactive", model, PLUGIN, "--task cmlm --path", model / "model.pt")
+    assert run(*command, stdin=sources).err.count("unknown to the model") == 1  # not segmented
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_interactive_splits_only_at_lf_and_names_a_line_that_is_not_utf8(
+    model, tmp_path, from_file
+):
+    text = (LINE + LINE.replace(" ", "\r", 1).replace(" ", "\u2028\f", 1)).encode() + b"K\xe4se\n"
+    (tmp_path / "text").write_bytes(text)
+    flags = ["--buffer-size", 9, *["--input", tmp_path / "text"] * from_file]
+    result = interactive(model, flags, stdin=text, using=attempt)
+    first, second = result.best("D")
+    assert (result.status, first) == (1, second)
+    assert (
+        f"{tmp_path / 'text' if from_file else 'standard input'}, line 3: not UTF-8" in result.err
+    )

@@ -3,7 +3,6 @@ import os
 import shutil
 import signal
 
-import pytest
 from commands import generate, refusal, run
 from fairseq.data import Dictionary, data_utils
 
@@ -14,23 +13,6 @@ EXTRA = "Der Hund sieht die Katze."
 STOCK = """--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32
     --encoder-ffn-embed-dim 32 --share-all-embeddings --max-target-positions 32 --optimizer adam
     --lr 1e-2 --max-update 30 --max-tokens 1024 --num-workers 0 --no-epoch-checkpoints --cpu"""
-
-
-@pytest.fixture(scope="module")
-def small(raw, data, tmp_path_factory):
-    """The 60 test pairs as training data."""
-    folder = tmp_path_factory.mktemp("small") / "data"
-    splits = [
-        "--train",
-        raw / "test.de",
-        raw / "test.en",
-        "--valid",
-        raw / "valid.de",
-        raw / "valid.en",
-    ]
-    given = ["--sentencepiece-model", data / "sentencepiece.bpe.model"]
-    run("cmlm prepare -s de -t en", splits, given, "--out", folder)
-    return folder
 
 
 def lines(folder, language):

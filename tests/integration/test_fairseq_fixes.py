@@ -1,14 +1,12 @@
 """The import hook, seen from fresh interpreters."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from commands import PLUGIN, SMALL, TRAINING, run
-from fairseq.file_io import PathManager
 
 from cmlm_boot import command
 
@@ -61,20 +59,6 @@ def test_a_stock_transformer_trains_and_decodes(data, tmp_path):
     run("fairseq-train", data, size, bleu, flags, tmp_path)
     result = run("fairseq-generate", data, "--max-len-b 3 --path", tmp_path / "checkpoint_last.pt")
     assert len(result.best("H")) == 60
-
-
-def test_a_failed_copy_keeps_the_last_checkpoint(tmp_path, monkeypatch):
-    def fill_the_disk(source, destination):
-        Path(destination).write_text("ne")
-        raise OSError("No space left on device")
-
-    new, last = tmp_path / "new.pt", tmp_path / "last.pt"
-    new.write_text("new")
-    last.write_text("old")
-    monkeypatch.setattr(shutil, "copyfile", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        PathManager.copy(str(new), str(last), overwrite=True)
-    assert last.read_text() == "old"
 
 
 def test_without_fairseq_cmlm_prints_the_command_that_installs_it(monkeypatch):

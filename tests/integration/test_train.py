@@ -12,10 +12,6 @@ from cmlm_plugin.models.config import stack_settings
 from cmlm_plugin.modules.hardware import has_native_bf16
 
 
-def weights(folder):
-    return torch.load(folder / "checkpoint_last.pt")["model"]
-
-
 @pytest.mark.parametrize(
     ("arch", "expected"),
     [
@@ -58,21 +54,6 @@ def test_validation_bleu_is_true_bleu_and_picks_the_best_checkpoint(raw, data, m
     assert scores[0] == pytest.approx(corpus_bleu(translations, [references]).score, abs=0.01)
 
 
-@pytest.mark.parametrize("task", ["cmlm", "mass"])
-def test_a_resumed_run_equals_an_unbroken_one_with_any_workers(raw, data, tmp_path, task):
-    small = tmp_path / "data"
-    pairs = [raw / "test.de", raw / "test.en"]
-    given = ["--sentencepiece-model", data / "sentencepiece.bpe.model"]
-    run("cmlm prepare -s de -t en --train", pairs, "--valid", pairs, given, "--out", small)
-    flags = "--dropout 0.1 --max-tokens 400 --max-update 14 --save-interval-updates 1"
-    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
-    train(small, whole, flags, task=task)
-    resumed.mkdir()
-    shutil.copyfile(min(whole.glob("checkpoint_2_*.pt")), resumed / "checkpoint_last.pt")
-    train(small, resumed, flags, "--num-workers 2", task=task)
-    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
-
-
 def test_the_paper_network_trains_with_stock_adam_and_a_moving_average(data, tmp_path):
     flags = "--arch cmlm_paper --optimizer adam --lr 3e-3 --max-update 20 --log-interval 10"
     first, second = train(data, tmp_path, flags, "--store-ema").logged("train_inner")
@@ -91,6 +72,10 @@ def test_the_paper_network_trains_with_stock_adam_and_a_moving_average(data, tmp
         ("--dropout 1", "--dropout must be"),
         ("--cuda-graphs", "needs a CUDA device"),
         ("--decode-precision int8", "is for decoding"),
+        ("--num-shards 2", "only in fairseq-generate"),
+        ("--task translation --arch transformer", "cmlm_loss needs --task cmlm"),
+        ("--restore-file checkpoint_lats.pt", "checkpoint_lats.pt is not a file"),
+        ("--distributed-world-size 2", "with torchrun"),
         ("-s fr", "no dict.fr.txt"),
     ],
 )

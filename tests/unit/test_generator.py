@@ -8,7 +8,9 @@ from fairseq.data.data_utils import collate_tokens
 from networks import EOS, FILLERS, MASK, PAD, WORDS, dictionary, network, predict
 
 from cmlm_plugin.decoding import choice, generator
+from cmlm_plugin.decoding.choice import WordRules
 from cmlm_plugin.decoding.generator import MaskPredictGenerator, MaskPredictOptions
+from cmlm_plugin.decoding.sampling import Sampling
 from cmlm_plugin.decoding.schedule import Passes
 
 BANNED = [0, PAD, *FILLERS]
@@ -17,13 +19,22 @@ SOURCES = [[*_rng.choices(WORDS, k=length), EOS] for length in (5, 1, 15, 8, 2, 
 
 
 def decode(
-    *arguments, left_pad=True, target=None, passes=None, candidates=3, reranker=None, **options
+    *arguments,
+    left_pad=True,
+    target=None,
+    prefix=None,
+    passes=None,
+    candidates=3,
+    reranker=None,
+    **options,
 ):
     *models, sources = arguments
     options = MaskPredictOptions(passes=passes or Passes(4), candidates=candidates, **options)
     tokens = collate_tokens([torch.tensor(source) for source in sources], PAD, left_pad=left_pad)
     sample = {"net_input": {"src_tokens": tokens}, "target": target}
-    return MaskPredictGenerator(models, dictionary(), options, reranker).generate(models, sample)
+    return MaskPredictGenerator(models, dictionary(), options, reranker).generate(
+        models, sample, prefix
+    )
 
 
 def words(hypothesis):
@@ -102,7 +113,7 @@ def test_max_len_follows_each_source_for_a_model_that_never_stops():
 
 def test_gold_length():
     target = torch.tensor([[5, 6, EOS, PAD, PAD], [5, 6, 7, 8, EOS]])
-    found = decode(network(), SOURCES[:2], target=target, gold_length=True)
+    found = decode(network(), SOURCES[:2], target=target, from_reference="length")
     assert [len(best["tokens"]) for (best,) in found] == [3, 5]
 
 
@@ -167,3 +178,67 @@ def test_a_reranker_scores_each_candidate_as_it_is_printed():
             )
         assert [one["score"] for one in hypotheses] == pytest.approx(expected, abs=1e-4)
         assert expected == sorted(expected, reverse=True)
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_a_prefix_is_seen_kept_and_may_end_the_sentence():
+    model, prefix = network(), torch.tensor([[9, 9, 10], [11, EOS, PAD]])
+    open_ended, ended = decode(
+        model, SOURCES[:2], prefix=prefix, passes=Passes(1), nbest=3, candidates=14
+    )
+    assert [one["tokens"].tolist() for one in ended] == [[11, EOS]]
+    for one in open_ended:
+        logits = predict(
+            model, SOURCES[:1], [[9, 9, 10] + [MASK] * (len(one["tokens"]) - 3)]
+        ).logits
+        scores, best = (
+            logits.log_softmax(dim=1).index_fill(1, torch.tensor(BANNED), -math.inf).max(1)
+        )
+        assert one["tokens"].tolist() == [9, 9, 10, *best.tolist()]
+        assert one["score"] == pytest.approx(scores.mean().item(), abs=1e-4)
+    (only,) = decode(model, SOURCES[1:2], prefix=prefix[1:], candidates=1)
+    assert words(only[0]) == [11]
+
+
+def test_a_reference_token_is_scored_only_while_it_is_masked():
+    model, target = network(), torch.tensor([[5, 6, 7, EOS]])
+
+    def scores(inputs):
+        found = predict(model, SOURCES[:1], inputs)
+        return found.logits.log_softmax(dim=1).gather(1, target[0, found.places, None])[:, 0]
+
+    expected = scores([[MASK] * 4])
+    for passes in (1, 2):
+        ((best,),) = decode(
+            model, SOURCES[:1], target=target, from_reference="words", passes=Passes(passes)
+        )
+        assert best["tokens"].equal(target[0])
+        assert best["positional_scores"].tolist() == pytest.approx(expected.tolist(), abs=1e-4)
+        again = expected.argsort()[:2].sort().values
+        expected[again] = scores(target.index_fill(1, again, MASK))
+
+
+def test_unkpen_lowers_the_score_of_unk_until_another_word_wins():
+    model, unk = favouring(3), 3
+    plain, lowered, beaten = (
+        decode(model, SOURCES[:1], candidates=1, words=WordRules(unk_penalty=penalty))[0][0]
+        for penalty in (0, 2, 1000)
+    )
+    assert set(words(plain)) == set(words(lowered)) == {unk}
+    assert lowered["score"] == pytest.approx(plain["score"] - 2)
+    assert unk not in words(beaten)
+
+
+def test_samples_differ_obey_the_bans_and_cool_down_to_the_best():
+    model = network()
+    best = [words(one) for (one,) in decode(model, SOURCES, candidates=1)]
+    for rules in ({"sampling": Sampling(top_k=1)}, {"sampling": Sampling(top_p=1e-6)}):
+        assert [words(one) for (one,) in decode(model, SOURCES, words=WordRules(**rules))] == best
+    cold, hot = (WordRules(sampling=Sampling(), temperature=one) for one in (1e-4, 5))
+    first_pass = [words(one) for (one,) in decode(model, SOURCES, candidates=1, passes=Passes(1))]
+    assert [
+        words(one) for (one,) in decode(model, SOURCES, words=cold, passes=Passes(1))
+    ] == first_pass
+    for samples in decode(model, SOURCES, words=hot, candidates=20, nbest=20, min_len=3):
+        assert len({tuple(words(one)) for one in samples}) == 20
+        assert all(len(words(one)) >= 3 and not {*words(one)} & {*BANNED} for one in samples)

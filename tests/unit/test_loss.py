@@ -11,6 +11,8 @@ from cmlm_plugin.criterions.cmlm_loss import CMLMLoss, CMLMLossConfig
 from cmlm_plugin.criterions.cross_entropy import smoothed_cross_entropy
 from cmlm_plugin.models.cmlm import Prediction
 
+TASK = SimpleNamespace(target_dictionary=dictionary(), dictionary_paths=dict)
+
 
 def test_cross_entropy_and_its_gradient_equal_torchs():
     logits, targets = torch.randn(7, 11, requires_grad=True), torch.randint(11, (7,))
@@ -32,7 +34,7 @@ def test_only_masked_tokens_and_the_length_count():
             return Prediction(places, counted, tokens.log(), lengths.log())
 
     cfg = CMLMLossConfig(label_smoothing=0.2, length_loss_factor=0.5, sentence_avg=False)
-    criterion = CMLMLoss(SimpleNamespace(target_dictionary=dictionary()), cfg)
+    criterion = CMLMLoss(TASK, cfg)
     sample = {"net_input": {}, "target": torch.tensor([[3, 0, EOS, PAD]]), "ntokens": 3}
     loss, sample_size, log = criterion(Fixed().eval(), sample)
 
@@ -55,8 +57,7 @@ def test_only_masked_tokens_and_the_length_count():
 @pytest.mark.parametrize("left_to_right", [False, True])
 def test_predicting_everywhere_changes_neither_the_loss_nor_a_gradient(left_to_right):
     model = network(left_to_right=left_to_right)
-    task = SimpleNamespace(target_dictionary=dictionary())
-    criterion = CMLMLoss(task, CMLMLossConfig(sentence_avg=False))
+    criterion = CMLMLoss(TASK, CMLMLossConfig(sentence_avg=False))
     inputs = {
         "src_tokens": torch.tensor([[5, 6, EOS], [PAD, 7, EOS]]),
         "src_lengths": None,

@@ -1,7 +1,9 @@
 import pytest
 import torch
 
-from cmlm_plugin.decoding.mask_predict import Shortcuts, likeliest_lengths, mask_predict
+from cmlm_plugin.decoding.lengths import candidate_lengths
+from cmlm_plugin.decoding.mask_predict import Shortcuts, mask_predict
+from cmlm_plugin.decoding.sampling import Sampling
 from cmlm_plugin.decoding.schedule import Passes, mask_counts
 from cmlm_plugin.errors import UsageError
 
@@ -49,8 +51,8 @@ def scripted(answers, lengths, passes, **shortcuts):
         inputs.append(tokens.tolist())
         return tuple(map(torch.tensor, answers[len(inputs) - 1]))
 
-    width, lengths = max(lengths), torch.tensor([lengths])
-    return mask_predict(predict, lengths, width, Passes(passes), Shortcuts(**shortcuts), 99), inputs
+    start, lengths = torch.full((1, max(lengths)), 99), torch.tensor([lengths])
+    return mask_predict(predict, start, lengths, Passes(passes), Shortcuts(**shortcuts), 99), inputs
 
 
 def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
@@ -65,10 +67,10 @@ def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
     assert result.log_probs[0].tolist() == pytest.approx([-0.1, -0.2, -0.05, -0.4])
 
 
-@pytest.mark.parametrize(("skip_repeats", "calls"), [(True, 2), (False, 5)])
-def test_a_pass_whose_input_is_the_last_ones_is_skipped(skip_repeats, calls):
+@pytest.mark.parametrize(("skip_idle", "calls"), [(True, 2), (False, 5)])
+def test_a_pass_whose_input_is_the_last_ones_is_skipped(skip_idle, calls):
     answers = [([10, 11], [-0.1, -0.9])] + 4 * [([21], [-0.5])]
-    result, inputs = scripted(answers, [2], 5, skip_repeats=skip_repeats)
+    result, inputs = scripted(answers, [2], 5, skip_idle=skip_idle)
     assert (len(inputs), result.history[-1].tolist()) == (calls, [[10, 21]])
     assert result.passes.tolist() == [5]
 
@@ -80,6 +82,12 @@ def test_a_threshold_spares_confident_tokens_and_ends_early():
     assert result.passes.tolist() == [2]
 
 
+def test_the_weaker_of_two_repeats_is_masked_before_a_less_confident_token():
+    answers = [([10, 11, 11], [-0.9, -0.1, -0.2]), ([22], [-0.3])]
+    assert scripted(answers, [3], 2)[1][1] == [[99, 11, 11]]
+    assert scripted(answers, [3], 2, repeats_first=True, threshold=0.5)[1][1] == [[10, 11, 99]]
+
+
 def test_pruning_drops_only_a_candidate_that_trails_by_more_than_the_margin():
     first = ([10, 11, 12, 13, 14, 15], [-0.1, -0.3, -0.2, -0.4, -0.5, -0.7])
     result, _ = scripted([first, ([21, 23], [-0.1, -0.1])], [2, 2, 2], 2, prune=0.25)
@@ -89,5 +97,22 @@ def test_pruning_drops_only_a_candidate_that_trails_by_more_than_the_margin():
 
 def test_likeliest_lengths_stay_in_range():
     scores = torch.tensor([0.0, 9, 1, 3, 2, 8]).repeat(2, 1)
-    lengths = likeliest_lengths(scores, 3, shortest=2, longest=torch.tensor([5, 3]))
+    lengths = candidate_lengths(scores, 3, torch.tensor([2, 2]), torch.tensor([5, 3]), None)
     assert lengths.tolist() == [[5, 3, 4], [3, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "shares"),
+    [
+        (Sampling(), [0.1, 0, 0.5, 0.25, 0.15]),
+        (Sampling(top_k=2), [0, 0, 2 / 3, 1 / 3, 0]),
+        (Sampling(top_k=9), [0.1, 0, 0.5, 0.25, 0.15]),
+        (Sampling(top_p=0.8), [0, 0, 5 / 9, 2.5 / 9, 1.5 / 9]),
+        (Sampling(top_p=0.01), [0, 0, 1, 0, 0]),
+    ],
+)
+def test_sampling_follows_the_probabilities_that_it_keeps(sampling, shares):
+    log_probs = torch.tensor([1, 0, 5, 2.5, 1.5]).log().expand(20_000, -1)
+    found = sampling.draw(log_probs).bincount(minlength=5) / 20_000
+    assert found.tolist() == pytest.approx(shares, abs=0.012)
+    assert found.eq(0).tolist() == [share == 0 for share in shares]

@@ -10,7 +10,6 @@ from fairseq.data.data_utils import collate_tokens
 from networks import EOS, MASK, PAD, WORDS, dictionary, network
 from torch.nn import functional as F
 
-from cmlm_plugin.decoding.choice import choose
 from cmlm_plugin.decoding.generator import MaskPredictGenerator, MaskPredictOptions
 from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.modules import hardware
@@ -59,7 +58,9 @@ def test_the_fused_choice_of_words_equals_the_plain_one():
     logits, banned = 5 * torch.randn(200, 70).round(), torch.tensor([0, 1, 2, 69])
     assert torch.isin(logits.argmax(dim=1), banned).any()
     found = unscaled(logits).choose(banned, 2)
-    torch.testing.assert_close(found, choose(logits, banned, 2), atol=1e-4, rtol=0)
+    log_probs = logits.log_softmax(dim=1)
+    scores, words = log_probs.index_fill(1, banned, -torch.inf).max(dim=1)
+    torch.testing.assert_close(found, (words, scores, log_probs[:, 2]), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("mode", [{}, {"paper_network": True}, {"activation_fn": "relu"}])

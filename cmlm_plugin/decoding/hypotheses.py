@@ -1,0 +1,43 @@
+"""Finished candidates in the form that fairseq's commands print."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from cmlm_plugin.decoding.mask_predict import Refinement
+
+Hypothesis = dict[str, Any]
+
+
+def rank(
+    lengths: Tensor, refinement: Refinement, *, nbest: int, keep_history: bool
+) -> list[list[Hypothesis]]:
+    """Each sentence's best hypotheses, best first."""
+    # Copies, because fairseq changes the scores in place, outside inference mode.
+    kept_history = refinement.history[0 if keep_history else -1 :]
+    history, log_probs = (x.to("cpu", copy=True) for x in (kept_history, refinement.log_probs))
+    row_scores, row_lengths, row_passes = (
+        values.flatten().tolist() for values in (refinement.scores, lengths, refinement.passes)
+    )
+
+    def hypothesis(row: int) -> Hypothesis:
+        length, steps = row_lengths[row], row_passes[row]
+        drafts: Any = history[:steps, row, :length] if keep_history else []
+        return {
+            "tokens": history[-1, row, :length],
+            "score": row_scores[row],
+            "positional_scores": log_probs[row, :length],
+            "alignment": None,
+            "steps": steps,
+            "history": [{"tokens": draft} for draft in drafts],
+        }
+
+    def best(first: int) -> list[Hypothesis]:
+        rows = range(first, first + lengths.size(1))
+        rows_in = (row for row in rows if row_scores[row] != -math.inf)
+        return [
+            hypothesis(row) for row in sorted(rows_in, key=lambda row: -row_scores[row])[:nbest]
+        ]
+
+    return [best(first) for first in range(0, lengths.numel(), lengths.size(1))]
