@@ -16,7 +16,8 @@ from cmlm_plugin.modules.hardware import has_native_bf16
 
 BATCH = 32
 EVERY = 16  # single sentences are timed on this share of the test set, spread over the lengths
-SHORTCUTS = "--iter-decode-threshold 0.6 --iter-decode-prune 0.1"
+SHORTCUTS = """--iter-decode-threshold 0.5 --iter-decode-prune 0.075 --iter-decode-repeats-first
+    --length-prob-weight 0.5"""
 
 
 def entrants(ours: Path, peers: Path, data: Path) -> list[System]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from fairseq import options
@@ -9,6 +10,8 @@ from fairseq_cli import preprocess
 from sentencepiece import SentencePieceProcessor
 
 from cmlm_plugin.data import subwords
+from cmlm_plugin.data.text import read_lines
+from cmlm_plugin.data.unknowns import LINES_CHECKED, UnknownWatch
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Texts:
 def binarise(texts: Texts, model: SentencePieceProcessor, out: Path, *, workers: int) -> None:
     for split in texts.splits:
         for text in texts.files(split):
+            sample = model.encode(list(islice(read_lines(text), LINES_CHECKED)))
+            watch = UnknownWatch(f"the start of {split}{Path(text.stem).suffix}", model.unk_id())
+            watch.see([*ids, -1] for ids in sample)
             subwords.segment_file(model, text, text.with_suffix(""), workers=workers)
     dictionary = texts.folder / "dictionary"
     subwords.write_dictionary(model, dictionary)

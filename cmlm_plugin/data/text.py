@@ -86,12 +86,15 @@ def _read_tsv(path: Path) -> Iterator[tuple[str, str]]:
 
 def _read_aligned(source_path: Path, target_path: Path) -> Iterator[tuple[str, str]]:
     source_count = target_count = 0
+    unmatched = False  # blank lines at the end of one file shift nothing
     for source, target in zip_longest(read_lines(source_path), read_lines(target_path)):
         source_count += source is not None
         target_count += target is not None
         if source is not None and target is not None:
             yield source, target
-    if source_count != target_count:
+        elif (source or target or "").strip():
+            unmatched = True
+    if unmatched:
         raise UsageError(
             f"{source_path} has {source_count:,} lines but {target_path} has {target_count:,}. "
             "Line i of one must translate line i of the other."

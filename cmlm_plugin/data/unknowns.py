@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 logger = logging.getLogger(__name__)
 
 HIGHEST_SHARE, FEWEST = 0.05, 3
+LINES_CHECKED = 2000  # of a corpus
 
 
 class UnknownWatch:

@@ -12,7 +12,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import II
 
 from cmlm_plugin.data.masked_pairs import MaskedPairs
-from cmlm_plugin.data.unknowns import UnknownWatch
+from cmlm_plugin.data.unknowns import LINES_CHECKED, UnknownWatch
 from cmlm_plugin.decoding.generator import MaskPredictGenerator
 from cmlm_plugin.decoding.left_to_right import LeftToRightGenerator, as_stock_model
 from cmlm_plugin.decoding.options import STOCK_DEFAULTS, beam_search_flags, mask_predict_options
@@ -24,8 +24,6 @@ from cmlm_plugin.models.config import ModelConfig
 from cmlm_plugin.tasks.base import PluginTask, SharedTaskConfig
 from cmlm_plugin.tasks.commands import GENERATE_ONLY
 from cmlm_plugin.tasks.validation_bleu import log_bleu
-
-LINES_CHECKED = 2000  # for unknown pieces
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedIOBase
+from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
 from typing import Any, cast
 
@@ -39,6 +39,8 @@ def prepare(command: Any, cfg: Any) -> None:
         _check_path(path, cfg.task._name, any_task=name == "validate")
     if not ours or name == "validate":
         return
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as the input is
     flags = cfg.generation
     if flags.sampling and flags.nbest != flags.beam:
         raise UsageError("--sampling draws --beam samples. Give --nbest the same number.")

@@ -77,3 +77,7 @@ def test_text_that_touches_a_mask_does_not_start_a_word():
 
     pieces = segment_around_masks("a <mask><mask> s <mask>s", segment, {"s"})
     assert pieces == ["▁a", "<mask>", "<mask>", "▁s", "<mask>", "s"]
+
+
+def test_blank_lines_at_the_end_of_one_file_are_not_a_difference_in_length(tmp_path):
+    assert pairs(tmp_path, b"a\nb\n \n\n", b"x\ny") == [("a", "x"), ("b", "y")]
