@@ -19,7 +19,7 @@ class BuildWithStartUpFile(build_py):
 
 setup(
     name="cmlm_plugin",
-    version="0.1.0",
+    version="0.2.0",
     description="Mask-Predict (conditional masked language models) for fairseq",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -1,17 +1,26 @@
 """Tuning glibc's allocator for tensors whose sizes change with every batch."""
 
 import ctypes
+import mmap
 import platform
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -2, -3, -4
+LARGEST_THRESHOLD = 32 << 20
+GROWTH = 512 << 20  # of address space; a page costs nothing until it is used
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_advised_up_to = 0
 
 
 def reuse_freed_memory() -> None:
     """By default each large tensor goes back to the kernel, and is faulted in again next step."""
     if _GLIBC is not None:
-        _GLIBC.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        _GLIBC.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        _GLIBC.mallopt(M_MMAP_THRESHOLD, LARGEST_THRESHOLD)
+        _GLIBC.mallopt(M_TRIM_THRESHOLD, 2 * GROWTH)
+        _GLIBC.mallopt(M_TOP_PAD, GROWTH)
+        prefer_huge_pages()
+        _GLIBC.malloc.restype = ctypes.c_void_p
+        _GLIBC.free(ctypes.c_void_p(_GLIBC.malloc(LARGEST_THRESHOLD - (1 << 20))))  # grow now
+        prefer_huge_pages()
 
 
 def reuse_memory_of_any_size() -> None:
@@ -21,7 +30,19 @@ def reuse_memory_of_any_size() -> None:
         _GLIBC.mallopt(M_TRIM_THRESHOLD, -1)
 
 
+def prefer_huge_pages() -> None:
+    """For whatever the heap has grown by since the last call. They save a tenth of decoding."""
+    global _advised_up_to
+    if _GLIBC is not None:
+        _GLIBC.sbrk.restype = ctypes.c_size_t
+        top = _GLIBC.sbrk(ctypes.c_ssize_t(0)) // mmap.PAGESIZE * mmap.PAGESIZE
+        if 0 < _advised_up_to < top:
+            start, size = ctypes.c_void_p(_advised_up_to), ctypes.c_size_t(top - _advised_up_to)
+            _GLIBC.madvise(start, size, mmap.MADV_HUGEPAGE)
+        _advised_up_to = top
+
+
 def release_freed_memory() -> None:
     """Give back the holes that oneDNN's long-lived kernels leave in the heap."""
     if _GLIBC is not None:
-        _GLIBC.malloc_trim(0)
+        _GLIBC.malloc_trim(ctypes.c_size_t(GROWTH))

@@ -120,6 +120,7 @@ class PluginTask(FairseqTask):
         update_num: int,
         ignore_grad: bool = False,
     ) -> Any:
+        heap.prefer_huge_pages()
         device = sample["target"].device
         if self.cfg.autocast_bf16:
             if not has_native_bf16(device):
@@ -140,6 +141,10 @@ class PluginTask(FairseqTask):
         super().optimizer_step(optimizer, model, update_num)
         if update_num % UPDATES_BETWEEN_RELEASES == 0:
             heap.release_freed_memory()
+
+    def inference_step(self, *arguments: Any, **options: Any) -> Any:
+        heap.prefer_huge_pages()
+        return super().inference_step(*arguments, **options)
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: nn.Module) -> Any:
         heap.release_freed_memory()
