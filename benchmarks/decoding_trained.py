@@ -1,6 +1,7 @@
 """Speed and BLEU of trained Multi30k models, as a table and a plot."""
 
 from pathlib import Path
+from typing import Any
 
 import reporting
 import torch
@@ -16,16 +17,17 @@ from cmlm_plugin.modules.hardware import has_native_bf16
 
 BATCH = 32
 EVERY = 16  # single sentences are timed on this share of the test set, spread over the lengths
-SHORTCUTS = """--iter-decode-threshold 0.5 --iter-decode-prune 0.075 --iter-decode-repeats-first
-    --length-prob-weight 0.5"""
+BETTER = "--iter-decode-repeats-first --length-prob-weight 0.5"
+SHORTCUTS = f"{BETTER} --iter-decode-threshold 0.5 --iter-decode-prune 0.075"
 
 
 def entrants(ours: Path, peers: Path, data: Path) -> list[System]:
     stock, transformer = (peers / name / "checkpoint_last.pt" for name in ("stock", "transformer"))
     precisions = ["fp32", "int8"] + ["bf16"] * has_native_bf16(torch.device("cpu"))
-    settings = [(1, 2, ""), (4, 2, ""), (10, 5, SHORTCUTS), (10, 5, "")]
+    settings: list[Any] = [(1, 2), (4, 2), (10, 5, SHORTCUTS, "shortcuts"), (10, 5)]
     return [
         *(System("ours", ours, precision, *one) for precision in precisions for one in settings),
+        System("ours", ours, "fp32", 10, 5, BETTER, "better"),
         *(System("stock CMLM", stock, "fp32", *one) for one in [(4, 2), (10, 5)]),
         *(System("fairseq", transformer, beam=beam) for beam in (1, 5)),
         *ctranslate2_systems(transformer, data),

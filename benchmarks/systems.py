@@ -23,14 +23,14 @@ class System:
     passes: int = 0  # 0 for left-to-right
     beam: int = 1
     flags: str = ""
+    remark: str = ""
     replicas: int = 1  # CTranslate2 can divide its threads, and each batch, among several
 
     @property
     def name(self) -> str:
         search = f"beam {self.beam}" if self.beam > 1 else "greedy"
         search = f"T={self.passes} l={self.beam}" if self.passes else search
-        shortcuts = ", shortcuts" if "threshold" in self.flags else ""
-        return f"{self.engine} {self.precision}, {search}{shortcuts}"
+        return f"{self.engine} {self.precision}, {search} {self.remark}".strip()
 
 
 class Fairseq:

@@ -137,20 +137,24 @@ def save_checkpoints_safely(module: Any) -> Iterator[None]:
     import torch
     from fairseq import file_io
 
-    stock = module.torch_persistent_save
+    stock_copy, stock_save = file_io.PathManager.copy, module.torch_persistent_save
 
+    # With iopath installed, a path may be a URL and a save may be asynchronous.
     def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        if "://" in dst_path:
+            return stock_copy(src_path, dst_path, overwrite)
         with _replacing(dst_path) as copied, Path(src_path).open("rb") as original:
             shutil.copyfileobj(original, copied)
         return True
 
-    def save(state: Any, filename: str, async_write: bool = False) -> None:
-        with _replacing(filename) as stream:
-            torch.save(state, stream)
+    def save(state: Any, filename: Any, async_write: bool = False) -> None:
+        if async_write or "://" in str(filename):
+            stock_save(state, filename, async_write)
+        else:
+            with _replacing(str(filename)) as stream:
+                torch.save(state, stream)
 
-    if file_io.IOPathManager is None:  # with iopath, a path may be a URL
-        file_io.PathManager.copy = staticmethod(copy)
-        module.torch_persistent_save = functools.wraps(stock)(save)
+    file_io.PathManager.copy, module.torch_persistent_save = staticmethod(copy), save
 
 
 @repairs("fairseq.trainer")

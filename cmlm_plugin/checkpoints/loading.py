@@ -1,6 +1,7 @@
 """Opening a checkpoint without running anything in it."""
 
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a checkpoint in it, such as its model.pt.")
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        mapped = zipfile.is_zipfile(path)  # a teacher may be older than that format
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except (FileNotFoundError, PermissionError) as error:
         raise UsageError(f"{path}: {error.strerror}.") from None
     except pickle.UnpicklingError:
-        raise UsageError(
-            f"{path} holds more than tensors and settings, so it is not loaded."
-        ) from None
-    except (RuntimeError, OSError, EOFError):
+        problem = "holds more than tensors and settings" if mapped else "is no plain checkpoint"
+        raise UsageError(f"{path} {problem}, so it is not loaded.") from None
+    except (RuntimeError, OSError, EOFError, LookupError, ValueError):
         raise UsageError(f"{path} is not a checkpoint, or is cut short.") from None
     if not (isinstance(checkpoint, dict) and "model" in checkpoint):
         raise UsageError(f"{path} is not a fairseq checkpoint.")

@@ -38,7 +38,9 @@ RUN_FLAGS = {
 def build_model(checkpoint: Checkpoint, folder: Path, **task_flags: Any) -> tuple[Any, CMLMModel]:
     """The task and the loaded model, with the dictionaries that lie in `folder`."""
     cfg = OmegaConf.create({part: checkpoint["cfg"][part] for part in ("task", "model")})
-    cfg.task.merge_with({"data": str(folder), **task_flags})
+    # How the run was trained and validated must not decide how the model decodes.
+    plain = {name: off for name, off in RUN_FLAGS.items() if name in cfg.task}
+    cfg.task.merge_with({"data": str(folder), **plain, **task_flags})
     task = tasks.setup_task(cfg.task)
     model = task.build_model(cfg.model, from_checkpoint=True)
     model.load_state_dict(checkpoint["model"])
@@ -66,8 +68,6 @@ def write_model_folder(checkpoint: Checkpoint, data: Path, out: Path) -> None:
     )  # with the languages that it found in `data`
     for group, names in LOCAL_SETTINGS.items():
         cfg[group].merge_with(dict.fromkeys(names))
-    # How the run was trained and validated must not decide how the folder decodes.
-    cfg.task.merge_with({name: off for name, off in RUN_FLAGS.items() if name in cfg.task})
     cfg.generation.merge_with(UNSET_BY_DEFAULT)
     cfg.bpe = None
     if (data / SENTENCEPIECE_FILE).exists():

@@ -10,7 +10,8 @@ from cmlm_plugin.errors import UsageError
 def check_start(path: str, cfg: Any, *, resuming: bool) -> None:
     """Left alone, fairseq would train from scratch, or overwrite another kind of run."""
     if not Path(path).is_file():
-        if path in (cfg.checkpoint.finetune_from_model, cfg.checkpoint.restore_file):
+        named = cfg.checkpoint
+        if path in (named.finetune_from_model, named.restore_file, named.continue_once):
             raise UsageError(f"{path} is not a file. Name a checkpoint, or a folder's model.pt.")
         return
     checkpoint = load_checkpoint(Path(path))

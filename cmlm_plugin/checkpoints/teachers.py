@@ -52,11 +52,12 @@ def _check_stock(checkpoint: dict, path: Path, task: TranslationTask, data: Path
     saved = checkpoint.get("args") or checkpoint["cfg"]["task"]
     saved = saved if isinstance(saved, dict) else vars(saved)
     languages = task.cfg.source_lang, task.cfg.target_lang
-    its_data = Path(split_paths(saved["data"])[0])
+    folders = split_paths(saved["data"]) if isinstance(saved["data"], str) else saved["data"]
+    its_data = Path(folders[0])
     taught = saved.get("source_lang"), saved.get("target_lang")
     if None in taught and its_data.is_dir():
         taught = infer_language_pair(its_data)
-    if taught == languages[::-1]:
+    if tuple(taught) == languages[::-1]:
         raise UsageError(f"{path} translates {languages[1]} to {languages[0]}. Swap -s and -t.")
     for language, dictionary in zip(languages, (task.src_dict, task.tgt_dict), strict=True):
         name = dictionary_file(language)

@@ -56,7 +56,9 @@ def run(args: Namespace) -> None:
 
     counts: Counter[str] = Counter()
     extra = _monolingual(args.mono, data, languages, teacher, counts)
-    total = len(real[0]) + sum(1 for file in args.mono for _ in read_lines(file))
+    total = None  # counting would use up a pipe
+    if not any(file.exists() and not file.is_file() for file in args.mono):
+        total = len(real[0]) + sum(1 for file in args.mono for _ in read_lines(file))
     sources = chain(_sentences(real[0]), extra)
     progress = args.out.resolve().with_name(f".{args.out.resolve().name}.progress")
     with (
@@ -115,25 +117,26 @@ def _monolingual(
     dictionary, segment = teacher.task.source_dictionary, subwords.segmenter(data)
     splits = (_read_side(data, split, languages, 0) for split in ("valid", "test"))
     held_out = {tuple(ids) for split in splits for ids in _sentences(split) if len(ids) > 1}
-    for line in chain.from_iterable(map(read_lines, files)):
-        ids = [*encode_pieces(dictionary, segment(line)), dictionary.eos()]
-        if tuple(ids) in held_out:
-            counts["valid or test has them"] += 1
-        else:
-            yield ids
+    for file in files:
+        unknowns = UnknownWatch(str(file), dictionary.unk())
+        for line in read_lines(file):
+            ids = [*encode_pieces(dictionary, segment(line)), dictionary.eos()]
+            unknowns.see([ids])
+            if tuple(ids) in held_out:
+                counts["valid or test has them"] += 1
+            else:
+                yield ids
 
 
 def _translated(
     sources: Iterator[Ids], teacher: BatchDecoder, chunks: SavedChunks, counts: Counter, bar: Any
 ) -> Iterator[tuple[Ids, Ids]]:
     longest, eos = teacher.model.max_positions()[0], teacher.task.target_dictionary.eos()
-    unknowns = UnknownWatch("the sources", teacher.task.source_dictionary.unk())
     while chunk := list(islice(sources, CHUNK_LINES[teacher.device])):
         done = bar.n + len(chunk)
         counts.update("empty" for ids in chunk if len(ids) < 2)
         counts.update(f"over {longest - 1:,} tokens" for ids in chunk if len(ids) > longest)
         chunk = [ids for ids in chunk if 2 <= len(ids) <= longest]
-        unknowns.see(chunk)
         translations = chunks.get(chunk, lambda some: teacher.decode(some, bar.update))
         bar.update(done - bar.n)
         yield from ((ids, [*words, eos]) for ids, words in zip(chunk, translations, strict=True))

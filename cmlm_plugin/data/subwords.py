@@ -65,7 +65,7 @@ def load_model(path: Path) -> SentencePieceProcessor:
 def segmenter(folder: Path) -> Callable[[str], list[str]]:
     """From a line to its pieces. Without a SentencePiece model, lines come already segmented."""
     if not (folder / SENTENCEPIECE_FILE).exists():
-        return str.split
+        return lambda line: normalise(line).split()
     model = load_model(folder / SENTENCEPIECE_FILE)
     return lambda line: model.encode(normalise(line), out_type=str)
 

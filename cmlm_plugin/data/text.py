@@ -85,16 +85,16 @@ def _read_tsv(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def _read_aligned(source_path: Path, target_path: Path) -> Iterator[tuple[str, str]]:
-    source_count = target_count = 0
-    unmatched = False  # blank lines at the end of one file shift nothing
+    source_count = target_count = last_source = last_target = 0
     for source, target in zip_longest(read_lines(source_path), read_lines(target_path)):
         source_count += source is not None
         target_count += target is not None
+        last_source = source_count if source and source.strip() else last_source
+        last_target = target_count if target and target.strip() else last_target
         if source is not None and target is not None:
             yield source, target
-        elif (source or target or "").strip():
-            unmatched = True
-    if unmatched:
+    # Blank lines at the end shift nothing, if the text ends on the same line in both.
+    if source_count != target_count and last_source != last_target:
         raise UsageError(
             f"{source_path} has {source_count:,} lines but {target_path} has {target_count:,}. "
             "Line i of one must translate line i of the other."

@@ -83,7 +83,7 @@ def mask_predict(
             masked &= confidence < math.log(shortcuts.threshold)
         if step and shortcuts.prune is not None:
             so_far = scores()
-            out = so_far < so_far.amax(dim=1, keepdim=True) - shortcuts.prune
+            out = out | (so_far < so_far.amax(dim=1, keepdim=True) - shortcuts.prune)
             masked &= ~out.view(-1, 1)
         unfinished = masked.any(dim=1)
         if not (fixed_shapes or unfinished.any()):
@@ -93,13 +93,13 @@ def mask_predict(
         inputs = tokens.masked_fill(masked, mask)
         if fixed_shapes:
             size = most_masked[step] * len(rows)
-            wanted = masked.flatten().nonzero_static(size=size, fill_value=0).squeeze(1)
+            wanted = masked.flatten().nonzero_static(size=size, fill_value=-1).squeeze(1)
         else:
             if shortcuts.skip_idle and last_inputs is not None:
                 masked &= inputs.ne(last_inputs).any(dim=1, keepdim=True)
             wanted, last_inputs = masked.flatten().nonzero().squeeze(1), inputs
         if len(wanted):
-            new_tokens, new_log_probs = predict(inputs, wanted)
+            new_tokens, new_log_probs = predict(inputs, wanted.clamp(min=0))
             tokens = torch.where(masked, _placed(new_tokens, wanted, tokens), tokens)
             log_probs = torch.where(masked, _placed(new_log_probs, wanted, log_probs), log_probs)
         history.append(tokens)
@@ -107,4 +107,5 @@ def mask_predict(
 
 
 def _placed(values: Tensor, places: Tensor, grid: Tensor) -> Tensor:
-    return grid.flatten().scatter(0, places, values).view_as(grid)
+    """Values at the place -1, which only fills up a fixed shape, are dropped."""
+    return F.pad(grid.flatten(), (1, 0)).scatter_(0, places + 1, values)[1:].view_as(grid)

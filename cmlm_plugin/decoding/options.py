@@ -62,13 +62,18 @@ SEARCHES = ["sampling", "diverse_beam_groups", "match_source_len", "diversity_ra
 LENGTH_LIMITS = ["min_len", "max_len_a", "max_len_b"]
 EXCLUDES = {search: SEARCHES[place + 1 :] for place, search in enumerate(SEARCHES)} | {
     "score_reference": sorted((MASK_PREDICT | BEAM_SEARCH) - PASSES - {"score_reference"}),
-    "gold_length": [*LENGTH_LIMITS, "nbest", "score_reference"],
+    "gold_length": [*LENGTH_LIMITS, "beam", "iter_decode_with_beam", "nbest", "score_reference"],
     "sampling_topk": ["sampling_topp"],
     "unnormalized": ["lenpen"],
     "iter_decode_prune": ["nbest"],
     "iter_decode_force_max_iter": [*SHORTCUT_FLAGS],
     "iter_decode_with_external_reranker": ["length_prob_weight"],
 }
+
+
+def given_own_flags(flags: Any) -> list[str]:
+    values = {name: getattr(flags, name, None) for name in OWN_FLAGS}
+    return [name for name, value in values.items() if value is not None and value is not False]
 
 
 def read_flags(args: Any, own: Any, supported: set[str], decoder_name: str) -> SimpleNamespace:
@@ -79,11 +84,11 @@ def read_flags(args: Any, own: Any, supported: set[str], decoder_name: str) -> S
     defaults = STOCK_DEFAULTS | UNSET_BY_DEFAULT
     values = {name: getattr(args, name, default) for name, default in defaults.items()}
     given = [name for name, value in values.items() if value != defaults[name]]
-    for name in OWN_FLAGS:
-        values[name] = getattr(own, name, None)
-        given += [name] * (values[name] is not None and values[name] is not False)
-    _check_together(given, supported, decoder_name)
+    # fairseq's hub puts any keyword of a call into `args`.
+    values |= {name: getattr(args, name, getattr(own, name, None)) for name in OWN_FLAGS}
     flags = SimpleNamespace(**values)
+    given += given_own_flags(flags) + ["decode_precision"] * hasattr(args, "decode_precision")
+    _check_together(given, supported, decoder_name)
     _check_values(flags)
     if flags.iter_decode_with_beam > 1:
         flags.beam = flags.iter_decode_with_beam
@@ -97,6 +102,8 @@ def read_flags(args: Any, own: Any, supported: set[str], decoder_name: str) -> S
 def _check_together(given: list[str], supported: set[str], decoder_name: str) -> None:
     if "sacrebleu" in given:
         raise UsageError("--sacrebleu changes no score in fairseq. Use --scoring sacrebleu.")
+    if "decode_precision" in given:
+        raise UsageError("decode_precision is chosen once, when the model is loaded.")
     for name in given:
         if name not in supported:
             raise UsageError(f"{flag_name(name)} does not work with {decoder_name}. Drop it.")
@@ -172,7 +179,7 @@ def mask_predict_options(args: Any, own: Any, max_positions: int) -> MaskPredict
         min_len=flags.min_len,
         max_len_a=flags.max_len_a,
         max_len_b=flags.max_len_b,
-        lenpen=0 if flags.unnormalized else flags.lenpen,
+        lenpen=0 if flags.unnormalized else float(flags.lenpen),
         length_prob_weight=flags.length_prob_weight or 0,
         from_reference="words"
         if flags.score_reference

@@ -11,7 +11,6 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.flags import flag_name
 from cmlm_plugin.models.config import ModelConfig, ModelFlags, stack_settings
 from cmlm_plugin.models.stamp import PREFIX, Stamp, check_format, fingerprint, stamped
 from cmlm_plugin.models.transfer import fit_weights
@@ -20,8 +19,6 @@ from cmlm_plugin.modules.encoder import Encoder
 from cmlm_plugin.modules.length import LengthHead
 from cmlm_plugin.modules.padding import pad_on_right
 from cmlm_plugin.modules.precision import set_precision
-
-TRAINING_ONLY = ("autocast_bf16", "cuda_graphs")  # flags of the tasks
 
 
 @dataclass(frozen=True)
@@ -164,7 +161,7 @@ class CMLMModel(BaseFairseqModel):
             "--bf16": cfg.common.bf16,
             "--amp": cfg.common.amp,
             "--quantization-config-path": cfg.common.quantization_config_path,
-        } | {flag_name(name): cfg.task.get(name) for name in TRAINING_ONLY}
+        }
         for name, given in unapplied.items():
             if given:
                 raise UsageError(f"{name} has no effect on decoding. Drop it.")

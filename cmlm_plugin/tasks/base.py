@@ -19,14 +19,15 @@ from cmlm_plugin.criterions.recorded import RecordedGradients
 from cmlm_plugin.data.symbols import encode_pieces
 from cmlm_plugin.data.text import normalise
 from cmlm_plugin.data.unknowns import UnknownWatch
-from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
+from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT, given_own_flags
 from cmlm_plugin.decoding.schedule import RULE_NAMES
 from cmlm_plugin.errors import LineError, UsageError
 from cmlm_plugin.flags import flag, flag_name
 from cmlm_plugin.models.architectures import ARCHITECTURES
-from cmlm_plugin.models.cmlm import TRAINING_ONLY, CMLMModel
+from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.models.config import ModelConfig
 from cmlm_plugin.modules.hardware import has_native_bf16
+from cmlm_plugin.tasks.commands import TRAINING_ONLY
 
 UPDATES_BETWEEN_RELEASES = 50
 
@@ -64,12 +65,18 @@ class PluginTask(FairseqTask):
     left_to_right = False  # the model's mode, once one is built
     lines_read = 0  # by fairseq-interactive
     recorded: RecordedGradients | None = None
-    check_start = staticmethod(check_start)  # called from cmlm_boot
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
         parser.set_defaults(**UNSET_BY_DEFAULT)
+
+    def check_start(self, path: str, cfg: Any, *, resuming: bool) -> None:
+        """`cmlm_boot` calls this as training begins, with the checkpoint to start from."""
+        for name in given_own_flags(self.cfg):
+            if not self.cfg.get("eval_bleu"):
+                raise UsageError(f"in training, {flag_name(name)} needs --task cmlm --eval-bleu.")
+        check_start(path, cfg, resuming=resuming)
 
     def dictionary_paths(self) -> dict[str, str]:
         """The dictionary files of the "encoder" and the "decoder", for error messages."""

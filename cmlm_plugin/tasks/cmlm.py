@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from cmlm_plugin.folders import SENTENCEPIECE_FILE, dictionary_file, existing_fo
 from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.models.config import ModelConfig
 from cmlm_plugin.tasks.base import PluginTask, SharedTaskConfig
-from cmlm_plugin.tasks.commands import GENERATE_ONLY
+from cmlm_plugin.tasks.commands import GENERATE_ONLY, refuse_generate_only
 from cmlm_plugin.tasks.validation_bleu import log_bleu
 
 
@@ -100,6 +101,9 @@ class CMLMTask(PluginTask, TranslationTask):
         extra_gen_cls_kwargs: dict[str, Any] | None = None,
         prefix_allowed_tokens_fn: Callable[..., Any] | None = None,
     ) -> Any:
+        if extra_gen_cls_kwargs is None:  # only fairseq-generate passes these
+            names = chain(*GENERATE_ONLY.values())
+            refuse_generate_only(name for name in names if getattr(args, name, None))
         self._check_references(args)
         max_positions = min(model.max_positions()[1] for model in models)
         if all(model.left_to_right for model in models):
@@ -170,7 +174,5 @@ def _check_validation_flags(cfg: CMLMTaskConfig) -> None:
             f"--eval-bleu-args has the unknown key {min(unknown)}. "
             "Name generation flags as in iter_decode_max_iter."
         )
-    if unapplied := names & GENERATE_ONLY["generation"]:
-        raise UsageError(f"{flag_name(min(unapplied))} works only in fairseq-generate. Drop it.")
     if names and not cfg.eval_bleu:
         raise UsageError("--eval-bleu-args needs --eval-bleu.")

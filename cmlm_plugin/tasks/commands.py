@@ -1,7 +1,7 @@
 """What fairseq's decoding commands offer no hook for. `cmlm_boot` calls this before their main."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
@@ -9,13 +9,14 @@ from typing import Any, cast
 
 from fairseq.utils import split_paths
 
-from cmlm_plugin.checkpoints.loading import load_checkpoint
+from cmlm_plugin.checkpoints.loading import load_checkpoint, read_checkpoint
 from cmlm_plugin.data.text import read_blocks, read_lines
 from cmlm_plugin.errors import LineError, UsageError
 from cmlm_plugin.flags import flag_name
 from cmlm_plugin.folders import MODEL_FILE
 
 TASKS = ("cmlm", "mass")
+TRAINING_ONLY = ("autocast_bf16", "cuda_graphs")
 # fairseq-interactive accepts these and then does nothing with them.
 GENERATE_ONLY = {
     "generation": [
@@ -41,7 +42,11 @@ def prepare(command: Any, cfg: Any) -> None:
         return
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as the input is
+    for unapplied in filter(cfg.task.get, TRAINING_ONLY):
+        raise UsageError(f"{flag_name(unapplied)} has no effect on decoding. Drop it.")
     flags = cfg.generation
+    if flags.lm_path and name == "generate":
+        read_checkpoint(Path(flags.lm_path))
     if flags.sampling and flags.nbest != flags.beam:
         raise UsageError("--sampling draws --beam samples. Give --nbest the same number.")
     if flags.replace_unk is not None:
@@ -65,14 +70,18 @@ def _check_path(path: Path, task: str, *, any_task: bool) -> None:
         raise UsageError(f"{path} needs --task {trained_by}, not {task}.")
 
 
+def refuse_generate_only(given: Iterable[str]) -> None:
+    for name in given:
+        raise UsageError(f"{flag_name(name)} works only in fairseq-generate. Drop it.")
+
+
 def _check_interactive(cfg: Any) -> None:
     given = [
         name for group, names in GENERATE_ONLY.items() for name in names if cfg[group].get(name)
     ]
     if cfg.dataset.num_shards != 1 or cfg.dataset.shard_id:
         given.append("num_shards")
-    if given:
-        raise UsageError(f"{flag_name(given[0])} works only in fairseq-generate. Drop it.")
+    refuse_generate_only(given)
     if (cfg.dataset.batch_size or 0) > max(1, cfg.interactive.buffer_size):
         raise UsageError("--batch-size needs a --buffer-size that is at least as large.")
 

@@ -226,7 +226,8 @@ def test_unknown_pieces_draw_one_warning_with_their_rate(model, sources):
     foreign = run("cmlm translate", model, stdin="Hund 日 Hund 日 Hund 日\n")
     assert "33% of 9 pieces from the input are unknown" in foreign.err
     command = ("fairseq-interactive", model, PLUGIN, "--task cmlm --path", model / "model.pt")
-    assert run(*command, stdin=sources).err.count("unknown to the model") == 1  # not segmented
+    unsegmented = run(*command, stdin=sources)
+    assert (unsegmented.out + unsegmented.err).count("unknown to the model") == 1
 
 
 @pytest.mark.parametrize("from_file", [False, True])

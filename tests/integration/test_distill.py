@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import threading
 
 from commands import generate, refusal, run
 from fairseq.data import Dictionary, data_utils
@@ -98,3 +99,10 @@ def test_what_cannot_teach_is_refused(small, causal_model, pretrained, tmp_path)
     assert "translates de to en" in refused(causal_model, "-s en")
     assert "No such file" in refused(causal_model, "--mono missing")
     assert not list(tmp_path.iterdir())
+
+
+def test_monolingual_text_may_come_through_a_pipe(small, causal_model, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[EXTRA], daemon=True).start()
+    run("cmlm distill", causal_model, small, "--mono", pipe, "--out", tmp_path / "out")
+    assert lines(tmp_path / "out", "de")[60:] == [EXTRA]

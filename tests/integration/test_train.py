@@ -76,6 +76,8 @@ def test_the_paper_network_trains_with_stock_adam_and_a_moving_average(data, tmp
         ("--task translation --arch transformer", "cmlm_loss needs --task cmlm"),
         ("--restore-file checkpoint_lats.pt", "checkpoint_lats.pt is not a file"),
         ("--distributed-world-size 2", "with torchrun"),
+        ("--continue-once typo.pt", "typo.pt is not a file"),
+        ("--iter-decode-threshold 0.5", "needs --task cmlm --eval-bleu"),
         ("-s fr", "no dict.fr.txt"),
     ],
 )

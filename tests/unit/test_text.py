@@ -43,6 +43,7 @@ def test_gzipped_tsv(tmp_path):
         ([b"a\nb\nc\n", b"x\n"], "has 3 lines but .* has 1"),
         ([b"a\tx\nb\ty\tz\n"], "line 2: expected 2 tab-separated columns, found 3"),
         ([b"a\tx\rb\ty\r"], "CR alone"),
+        ([b"a\nb\nc\n\n", b"A\nC\n\n"], "has 4 lines but .* has 3"),
         ([b"a x\n"], "line 1: expected 2 tab-separated columns, found 1"),
         ([b"a\tx\n\xe4\ty\n"], "line 2: not UTF-8"),
     ],
