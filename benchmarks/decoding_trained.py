@@ -11,8 +11,8 @@ from sacrebleu import corpus_bleu
 from systems import System, ctranslate2_systems
 
 from cmlm_plugin.data import subwords
-from cmlm_plugin.data.text import normalise, read_lines
-from cmlm_plugin.folders import MODEL_FILE, SENTENCEPIECE_FILE
+from cmlm_plugin.data.text import read_lines
+from cmlm_plugin.folders import MODEL_FILE
 from cmlm_plugin.modules.hardware import has_native_bf16
 
 BATCH = 32
@@ -64,9 +64,9 @@ def main() -> None:
     args = parser.parse_args()
     data = args.run / "data"
     dictionary = Dictionary.load(str(data / "dict.en.txt"))
-    segmenter = subwords.load_model(data / SENTENCEPIECE_FILE)
+    segment = subwords.segmenter(data)
     pairs = [
-        ([*map(dictionary.index, segmenter.encode(normalise(line), str)), dictionary.eos()], right)
+        ([*map(dictionary.index, segment(line)), dictionary.eos()], right)
         for line, right in zip(
             read_lines(args.run / "sources.de"), read_lines(args.run / "references.en"), strict=True
         )
