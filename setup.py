@@ -23,6 +23,7 @@ setup(
     description="Mask-Predict (conditional masked language models) for fairseq",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=["cmlm_plugin*", "cmlm_boot"]),
     # fairseq is missing here on purpose. It pins releases of hydra-core and omegaconf whose
@@ -41,7 +42,8 @@ setup(
         "omegaconf>=2.3,<2.4",  # 2.4 cannot parse --adam-betas
     ],
     extras_require={
-        "dev": ["pytest", "pytest-xdist", "ruff", "mypy"],
+        "report": ["matplotlib"],
+        "dev": ["pytest", "pytest-xdist", "ruff", "mypy", "matplotlib"],
         "bench": ["ctranslate2>=4", "matplotlib"],
     },
     entry_points={"console_scripts": ["cmlm = cmlm_boot.command:main"]},

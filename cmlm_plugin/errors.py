@@ -13,7 +13,7 @@ class LineError(UsageError):
 
     def __init__(self, number: int, problem: str) -> None:
         super().__init__(f"line {number} {problem}")
-        self.number = number
+        self.number, self.problem = number, problem
 
 
 def report_without_traceback() -> None:

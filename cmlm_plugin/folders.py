@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from cmlm_plugin.checkpoints.loading import load_checkpoint
@@ -11,6 +11,7 @@ from cmlm_plugin.errors import UsageError
 
 MODEL_FILE = "model.pt"
 SENTENCEPIECE_FILE = "sentencepiece.bpe.model"
+TAKEN = "{} already exists. Remove it or choose another --out."
 # As in train.de-en.de.bin. Monolingual text from fairseq-preprocess is train.de-None.de.bin.
 PAIR_FILE = re.compile(r"[^.]+\.(\w+)-(?!None\.)(\w+)\.")
 
@@ -54,15 +55,28 @@ def _stored_pair(folder: Path) -> tuple[str, ...]:
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a folder to fill. It appears at `path` whole or not at all, and replaces nothing."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UsageError(f"{path} already exists. Remove it or choose another --out.")
+def _drafting(path: Path) -> Iterator[Path]:
+    """What is made at the yielded path appears at `path` whole or not at all."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         # A child of the temporary folder gets ordinary permissions.
         draft = Path(scratch, "draft")
-        draft.mkdir()
         yield draft
         draft.replace(path)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill. It replaces nothing but an empty one."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(TAKEN.format(path))
+    with _drafting(path) as draft:
+        draft.mkdir()
+        yield draft
+
+
+def new_file(path: Path) -> AbstractContextManager[Path]:
+    if path.exists():
+        raise UsageError(TAKEN.format(path))
+    return _drafting(path)

@@ -26,11 +26,9 @@ for passes in 1 4 10; do
     python "$EXAMPLES/score_synthetic.py" "$RUN/raw/test.answers"
 done
 
-echo "== One sentence, pass by pass"
-fairseq-generate "$RUN/data" --user-dir cmlm_plugin --task cmlm --path "$RUN/model/model.pt" \
-  --iter-decode-max-iter 4 --retain-iter-history --results-path "$RUN" 2>"$RUN/generate.log" ||
-  fail "$(tail -n 1 "$RUN/generate.log")"
-python "$EXAMPLES/show_refinement.py" <"$RUN/generate-test.txt"
+echo "== One sentence, pass by pass; the pieces in brackets are masked again"
+head -n 1 "$RUN/raw/test.de"
+head -n 1 "$RUN/raw/test.de" | cmlm translate "$RUN/model" --iterations 4 --trace
 
 echo "== Translate a line of your own (the model knows only the words in $RUN/raw/train.de)"
 printf 'echo "Heute hat der Hund einem Kind den Ball gebracht." | %q translate %q\n' \

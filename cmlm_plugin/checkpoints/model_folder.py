@@ -47,13 +47,13 @@ def build_model(checkpoint: Checkpoint, folder: Path, **task_flags: Any) -> tupl
     return task, model.eval()
 
 
-def open_translator(folder: Path, **task_flags: Any) -> tuple[Any, CMLMModel]:
+def open_translator(folder: Path) -> tuple[Any, CMLMModel]:
     if not (folder / MODEL_FILE).is_file():
         raise UsageError(f"{folder} has no {MODEL_FILE}. Give a folder that cmlm average wrote.")
     checkpoint = load_checkpoint(folder / MODEL_FILE)
     if checkpoint["cfg"]["task"]["_name"] != "cmlm":
         raise UsageError(f"{folder} is only pre-trained. Fine-tune its {MODEL_FILE} first.")
-    return build_model(checkpoint, folder, **task_flags)
+    return build_model(checkpoint, folder)
 
 
 def write_model_folder(checkpoint: Checkpoint, data: Path, out: Path) -> None:
@@ -63,9 +63,8 @@ def write_model_folder(checkpoint: Checkpoint, data: Path, out: Path) -> None:
         shutil.copyfile(dictionary, out / dictionary.name)
 
     cfg = DictConfig(checkpoint["cfg"])
-    cfg.task = OmegaConf.to_container(
-        task.cfg, enum_to_str=True
-    )  # with the languages that it found in `data`
+    # With the languages that it found in `data`.
+    cfg.task = OmegaConf.to_container(task.cfg, enum_to_str=True)
     for group, names in LOCAL_SETTINGS.items():
         cfg[group].merge_with(dict.fromkeys(names))
     cfg.generation.merge_with(UNSET_BY_DEFAULT)

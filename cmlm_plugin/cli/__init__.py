@@ -6,10 +6,17 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from cmlm_plugin.cli import average, distill, prepare, translate
+from cmlm_plugin.cli import average, distill, import_, prepare, report, translate
 from cmlm_plugin.errors import UsageError
 
-SUBCOMMANDS = {"prepare": prepare, "average": average, "translate": translate, "distill": distill}
+SUBCOMMANDS = {
+    "prepare": prepare,
+    "average": average,
+    "translate": translate,
+    "distill": distill,
+    "import": import_,
+    "report": report,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

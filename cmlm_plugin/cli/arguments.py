@@ -1,10 +1,12 @@
 """Arguments that the subcommands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 
 import torch
 
 from cmlm_plugin.modules.precision import PRECISIONS
+from cmlm_plugin.translator import Translator
 
 
 def positive_int(text: str) -> int:
@@ -25,3 +27,22 @@ def add_device_arguments(parser: ArgumentParser) -> None:
 
 def chosen_device(args: Namespace) -> str:
     return "cuda" if not args.cpu and torch.cuda.is_available() else "cpu"
+
+
+def add_model_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="a model folder, as cmlm average writes")
+    parser.add_argument(
+        "--join-bpe",
+        action="store_true",
+        help="remove the @@ marks from an imported model's output",
+    )
+    add_device_arguments(parser)
+
+
+def load_translator(args: Namespace) -> Translator:
+    return Translator(
+        args.folder,
+        device=chosen_device(args),
+        decode_precision=args.decode_precision,
+        join_bpe=args.join_bpe,
+    )

@@ -2,25 +2,28 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from io import BufferedIOBase
-from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from tqdm import tqdm
 
-from cmlm_plugin.cli.arguments import add_device_arguments, chosen_device, positive_int
+from cmlm_plugin.cli.arguments import add_model_arguments, load_translator, positive_int
+from cmlm_plugin.data.symbols import MASK_TEXT
 from cmlm_plugin.data.text import read_blocks
-from cmlm_plugin.decoding.options import STOCK_DEFAULTS
+from cmlm_plugin.decoding.batching import Progress
 from cmlm_plugin.decoding.schedule import RULE_NAMES
+from cmlm_plugin.errors import LineError
 from cmlm_plugin.flags import flag_name
+from cmlm_plugin.report.trace import trace
 from cmlm_plugin.tasks.base import SharedTaskConfig
-from cmlm_plugin.translator import Translator
+from cmlm_plugin.translator import OPTIONS, Translator
 
 SECONDS_BEFORE_PROGRESS = 3
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="a model folder, as cmlm average writes")
+    add_model_arguments(parser)
     parser.add_argument(
         "--iterations",
         type=lambda text: positive_int(text) if text.lstrip("-").isdecimal() else text,
@@ -30,9 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--beam",
         type=positive_int,
-        default=STOCK_DEFAULTS["beam"],
         metavar="L",
-        help="lengths to try, or a left-to-right model's beam (default: %(default)s)",
+        help="lengths to try, or a left-to-right model's beam (default: 5)",
     )
     parser.add_argument("--min-len", type=int, help="fewest output tokens (default: 1)")
     parser.add_argument("--max-len-a", type=float, metavar="A", help="see --max-len-b")
@@ -47,12 +49,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     for name in ("length_prob_weight", "iter_decode_threshold", "iter_decode_prune"):
         parser.add_argument(flag_name(name), type=float, metavar="X", help=_meaning(name))
-    parser.add_argument(
-        "--iter-decode-repeats-first",
+    name = "iter_decode_repeats_first"
+    parser.add_argument(flag_name(name), action="store_true", help=_meaning(name))
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--fill",
         action="store_true",
-        help=_meaning("iter_decode_repeats_first"),
+        help=f"each line is a source, a tab, and a translation with {MASK_TEXT} in its gaps",
     )
-    add_device_arguments(parser)
+    mode.add_argument("--trace", action="store_true", help="show each pass on standard error")
 
 
 def _meaning(task_flag: str) -> str:
@@ -60,15 +65,61 @@ def _meaning(task_flag: str) -> str:
 
 
 def run(args: Namespace) -> None:
-    flags = {name: value for name, value in vars(args).items() if value is not None}
-    del flags["subcommand"], flags["cpu"]
-    translator = Translator(device=chosen_device(args), **flags)
+    translator = load_translator(args)
+    options = {
+        name: value for name, value in vars(args).items() if name in OPTIONS and value is not None
+    }
+    translator.decoder(options)  # refuses bad options before any input is awaited
+    if args.fill or args.trace:
+        translator.require_cmlm("--fill" if args.fill else "--trace")
+    answer = _filled if args.fill else _traced if args.trace else _translated
     lines_done = 0
-    # A bar would garble a terminal that also shows the text.
-    hidden = sys.stdin.isatty() or sys.stdout.isatty() or not sys.stderr.isatty()
+    # A bar would garble a terminal that also shows text.
+    hidden = args.trace or sys.stdin.isatty() or sys.stdout.isatty() or not sys.stderr.isatty()
     with tqdm(unit=" lines", delay=SECONDS_BEFORE_PROGRESS, disable=hidden) as bar:
         for lines in read_blocks(cast(BufferedIOBase, sys.stdin.buffer), "standard input"):
-            for translation in translator.translate(lines, lines_done + 1, bar.update):
-                sys.stdout.buffer.write(translation.encode() + b"\n")
-            sys.stdout.buffer.flush()
-            lines_done += len(lines)
+            try:
+                for text in answer(translator, lines, options, bar.update):
+                    sys.stdout.buffer.write(text.encode() + b"\n")
+                    lines_done += 1
+            except LineError as error:
+                raise LineError(lines_done + 1, error.problem) from None
+            finally:
+                sys.stdout.buffer.flush()
+
+
+# Each of these answers the lines before a refused one, and then raises.
+def _translated(
+    translator: Translator, lines: list[str], options: dict[str, Any], progress: Progress
+) -> Iterator[str]:
+    try:
+        yield from translator.translate(lines, progress=progress, **options)
+    except LineError as error:
+        yield from translator.translate(lines[: error.number - 1], **options)
+        raise
+
+
+def _traced(
+    translator: Translator, lines: list[str], options: dict[str, Any], progress: Progress
+) -> Iterator[str]:
+    for line in lines:
+        ((best,),) = translator.nbest([line], **options)
+        sys.stderr.buffer.write(trace(best.history, colour=sys.stderr.isatty()).encode())
+        sys.stderr.buffer.flush()
+        yield best.text
+        sys.stdout.buffer.flush()
+
+
+def _filled(
+    translator: Translator, lines: list[str], options: dict[str, Any], progress: Progress
+) -> Iterator[str]:
+    for line in lines:
+        source, _, partial = line.partition("\t")
+        if MASK_TEXT in partial:
+            yield translator.fill(source, partial, **options)
+        elif MASK_TEXT in source:
+            raise LineError(1, "needs a tab between the source and the partial translation.")
+        else:
+            yield " ".join(partial.split()) or translator.translate(source, **options)
+        if progress:
+            progress(1)

@@ -13,7 +13,8 @@ from cmlm_plugin.decoding.sampling import Sampling
 from cmlm_plugin.modules.decoder import Decoder
 
 # Logits are made a slice at a time: for a whole batch they would outweigh the model.
-LOGITS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 26}
+ROWS_AT_ONCE = {"cpu": 128, "cuda": 2048}
+FEWEST_LOGITS = 1 << 20  # with a small vocabulary, a slice has more rows
 
 Outputs = Sequence[tuple[Decoder, Tensor]]  # each model of an ensemble, with its [M, D] states
 
@@ -34,8 +35,8 @@ def mean_probability(log_probs: Sequence[Tensor]) -> Tensor:
 
 def _slices(outputs: Outputs) -> list[slice]:
     decoder, states = outputs[0]
-    logits_at_once = LOGITS_AT_ONCE["cuda" if states.is_cuda else "cpu"]
-    rows = 1 << max(0, (logits_at_once // decoder.settings.vocab_size).bit_length() - 1)
+    enough = 1 << (FEWEST_LOGITS // decoder.settings.vocab_size // 2).bit_length()
+    rows = max(ROWS_AT_ONCE["cuda" if states.is_cuda else "cpu"], enough)
     return [slice(start, start + rows) for start in range(0, len(states), rows)]
 
 

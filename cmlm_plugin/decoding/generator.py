@@ -23,8 +23,9 @@ from cmlm_plugin.modules.encoder import Encoding
 from cmlm_plugin.modules.padding import pad_on_right
 from cmlm_plugin.replay import Replayer
 
-# A CPU decodes a batch in parts whose widest activation has about this size, to stay in its cache.
-CPU_FLOATS_AT_ONCE = 1 << 22
+# A CPU decodes a batch in parts of about this many source tokens times candidates. Larger ones
+# are no faster, and leave large holes in the heap.
+CPU_TOKENS_AT_ONCE = 2048
 # Beyond this many source tokens times candidates, a GPU is kept busy without CUDA graphs.
 MOST_REPLAYED_TOKENS = 16384
 REPLAYED_WIDTH_STEP = 16
@@ -82,8 +83,9 @@ class MaskPredictGenerator:
         """Each sentence's best hypotheses, best first."""
         options, tokens = self.options, sample["net_input"]["src_tokens"]
         reference = pad_on_right(sample["target"], self.pad) if options.from_reference else None
-        floats = tokens.numel() * options.candidates * self.models[0].decoder.settings.ffn_width
-        parts = -(-floats // CPU_FLOATS_AT_ONCE) if tokens.is_cpu else 1
+        parts = (
+            -(-tokens.numel() * options.candidates // CPU_TOKENS_AT_ONCE) if tokens.is_cpu else 1
+        )
         results = []
         for rows in torch.arange(len(tokens), device=tokens.device).chunk(parts):
             given = Given(*(x if x is None else x[rows] for x in (prefix_tokens, reference)))
@@ -134,7 +136,7 @@ class MaskPredictGenerator:
         else:
             lengths = given.reference.ne(self.pad).sum(dim=1, keepdim=True)
         scores = length_scores.gather(1, lengths.clamp(min=1))
-        return lengths, scores, most, *chain(*encodings)
+        return lengths, scores, fewest, most, *chain(*encodings)
 
     def _word_limits(self, sources: Tensor, prefix: Tensor | None) -> tuple[Tensor, Tensor]:
         options, source_lengths = self.options, sources.ne(self.pad).sum(dim=1)
@@ -157,6 +159,7 @@ class MaskPredictGenerator:
         settings: tuple[Given, int],
         lengths: Tensor,
         length_scores: Tensor,
+        min_words: Tensor,
         max_words: Tensor,
         *encoded: Tensor,
     ) -> Refinement:
@@ -176,7 +179,7 @@ class MaskPredictGenerator:
             if given.reference is not None and options.from_reference == "words":
                 words = given.reference[sentences, positions]
                 return words, score_words(outputs, words)
-            no_eos, only_eos = positions < options.min_len, positions >= max_words[sentences]
+            no_eos, only_eos = positions < min_words[sentences], positions >= max_words[sentences]
             return self.choose(outputs, no_eos, only_eos)
 
         start = torch.full((len(lengths), width), mask, device=lengths.device)

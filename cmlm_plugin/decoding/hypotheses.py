@@ -15,22 +15,29 @@ def rank(
 ) -> list[list[Hypothesis]]:
     """Each sentence's best hypotheses, best first."""
     # Copies, because fairseq changes the scores in place, outside inference mode.
-    kept_history = refinement.history[0 if keep_history else -1 :]
-    history, log_probs = (x.to("cpu", copy=True) for x in (kept_history, refinement.log_probs))
+    first_kept = 0 if keep_history else -1
+    tokens, log_probs, predicted = (x[first_kept:].to("cpu", copy=True) for x in refinement[:3])
     row_scores, row_lengths, row_passes = (
         values.flatten().tolist() for values in (refinement.scores, lengths, refinement.passes)
     )
 
     def hypothesis(row: int) -> Hypothesis:
         length, steps = row_lengths[row], row_passes[row]
-        drafts: Any = history[:steps, row, :length] if keep_history else []
+        history = [
+            {
+                "tokens": tokens[step, row, :length],
+                "positional_scores": log_probs[step, row, :length],
+                "predicted": predicted[step, row, :length],
+            }
+            for step in range(steps if keep_history else 0)
+        ]
         return {
-            "tokens": history[-1, row, :length],
+            "tokens": tokens[-1, row, :length],
             "score": row_scores[row],
-            "positional_scores": log_probs[row, :length],
+            "positional_scores": log_probs[-1, row, :length],
             "alignment": None,
             "steps": steps,
-            "history": [{"tokens": draft} for draft in drafts],
+            "history": history,
         }
 
     def best(first: int) -> list[Hypothesis]:

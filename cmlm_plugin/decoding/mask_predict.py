@@ -27,7 +27,8 @@ class Shortcuts:
 
 class Refinement(NamedTuple):
     history: Tensor  # [passes, B * C, N], the tokens after each; anything beyond a row's length
-    log_probs: Tensor  # [B * C, N]; 0 beyond a row's length
+    log_probs: Tensor  # the same shape; 0 beyond a row's length
+    predicted: Tensor  # the same shape, true where the pass found a mask
     scores: Tensor  # [B, C], -inf where a candidate is out
     passes: Tensor  # [B * C]
 
@@ -102,8 +103,11 @@ def mask_predict(
             new_tokens, new_log_probs = predict(inputs, wanted.clamp(min=0))
             tokens = torch.where(masked, _placed(new_tokens, wanted, tokens), tokens)
             log_probs = torch.where(masked, _placed(new_log_probs, wanted, log_probs), log_probs)
-        history.append(tokens)
-    return Refinement(torch.stack(history or [tokens]), log_probs, scores(), passes_made)
+        history.append((tokens, log_probs, inputs == mask))
+    drafts, confidence, predicted = map(
+        torch.stack, zip(*history or [(tokens, log_probs, free)], strict=True)
+    )
+    return Refinement(drafts, confidence, predicted, scores(), passes_made)
 
 
 def _placed(values: Tensor, places: Tensor, grid: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ class SpanFiller:
             filled = mask_predict(
                 predict, line[None, gaps], length[None], self.passes, self.shortcuts, mask
             )
-            return filled.history[-1, 0], filled.log_probs[0]
+            return filled.history[-1, 0], filled.log_probs[-1, 0]
 
         words, scores = line[gaps], torch.zeros_like(gaps, dtype=torch.float32)
         for step in torch.arange(len(gaps), device=line.device).split(1):

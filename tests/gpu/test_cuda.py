@@ -38,9 +38,9 @@ def test_the_gpu_agrees_with_the_cpu(request, data, sources, kind, flags, least)
 def test_graphs_replay_what_was_recorded(model, sources):
     """Recording fails if any step makes the host wait."""
     translator, lines = Translator(model, device="cuda"), sources.splitlines()
-    expected = list(Translator(model, device="cpu").translate(lines))
-    assert [next(translator.translate([line])) for line in lines] == expected
-    assert 2 <= len(translator.generator.replayer.recordings) <= 8
+    expected = Translator(model, device="cpu").translate(lines)
+    assert [translator.translate(line) for line in lines] == expected
+    assert 2 <= len(translator.decoder({}).generator.replayer.recordings) <= 8
 
 
 def test_int8_is_refused(model):

@@ -1,13 +1,17 @@
 import shutil
 import subprocess
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 
 import pytest
 import torch
 from commands import PLUGIN, attempt, generate, interactive, refusal, run
 
+import cmlm_plugin
+from cmlm_plugin.cli import translate
 from cmlm_plugin.modules import hardware
+from cmlm_plugin.translator import OPTIONS
 
 LINE = "Der Hund sieht die Katze.\n"
 SHORTCUTS = "--iter-decode-threshold 0.7 --iter-decode-prune 0.1 --iter-decode-repeats-first"
@@ -36,6 +40,14 @@ def test_every_interface_gives_the_same_text(
     assert len(set(ours)) > 50
     assert generate(data, model, fairseq_flags, "--post-process sentencepiece").best("D") == ours
     assert interactive(model, fairseq_flags, stdin=sources).best("D") == ours
+    translate.add_arguments(parser := ArgumentParser())
+    args = vars(parser.parse_args([str(model), *our_flags.split()]))
+    device, options = (
+        "cpu" if args["cpu"] else None,
+        {name: args[name] for name in args.keys() & OPTIONS},
+    )
+    translator = cmlm_plugin.load(model, device=device, decode_precision=args["decode_precision"])
+    assert translator.translate(sources.splitlines(), **options) == ours
 
 
 @pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bf16"])
@@ -154,7 +166,7 @@ def test_interactive_refuses_what_only_generate_can_do(model, flag):
 
 
 def test_a_left_to_right_model_refuses_passes(data, causal_model):
-    assert "Drop --iterations" in refusal("cmlm translate --iterations 4", causal_model)
+    assert "--iterations needs a CMLM" in refusal("cmlm translate --iterations 4", causal_model)
     assert "left-to-right" in generate(
         data, causal_model, "--iter-decode-max-iter 10", using=refusal
     )

@@ -85,8 +85,9 @@ def test_equals_the_papers_algorithm_in_any_batch(paper_network, passes, rule):
 def test_slicing_the_batch_and_the_logits_changes_nothing(monkeypatch):
     model = network()
     whole = [words(best) for (best,) in decode(model, SOURCES)]
-    monkeypatch.setattr(choice, "LOGITS_AT_ONCE", {"cpu": 5 * MASK})
-    monkeypatch.setattr(generator, "CPU_FLOATS_AT_ONCE", 3000)
+    monkeypatch.setattr(choice, "ROWS_AT_ONCE", {"cpu": 5})
+    monkeypatch.setattr(choice, "FEWEST_LOGITS", 1)
+    monkeypatch.setattr(generator, "CPU_TOKENS_AT_ONCE", 120)
     assert [words(best) for (best,) in decode(model, SOURCES)] == whole
 
 

@@ -64,7 +64,7 @@ def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
     result, inputs = scripted(answers, [4], 3)
     assert inputs == [[[99, 99, 99, 99]], [[10, 99, 99, 13]], [[10, 21, 22, 99]]]
     assert result.history[:, 0].tolist() == [[10, 11, 12, 13], [10, 21, 22, 13], [10, 21, 22, 33]]
-    assert result.log_probs[0].tolist() == pytest.approx([-0.1, -0.2, -0.05, -0.4])
+    assert result.log_probs[-1, 0].tolist() == pytest.approx([-0.1, -0.2, -0.05, -0.4])
 
 
 @pytest.mark.parametrize(("skip_idle", "calls"), [(True, 2), (False, 5)])

@@ -57,7 +57,7 @@ def test_batches_fit_their_budget_and_keep_every_sentence_in_order(seed, monkeyp
     monkeypatch.setitem(batching.BATCH_TOKENS, "cpu", budget)
     sources = [[*rng.choices(range(4, 20), k=rng.randint(0, 30)), EOS] for _ in range(seed * 5)]
 
-    def echo(generator, models, sample):
+    def echo(generator, models, sample, prefix):
         tokens = sample["net_input"]["src_tokens"]
         assert len(tokens) == 1 or tokens.numel() * beam <= budget
         return [[{"tokens": row[row != PAD]}] for row in tokens]
