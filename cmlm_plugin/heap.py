@@ -3,12 +3,15 @@
 import ctypes
 import mmap
 import platform
+from pathlib import Path
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -2, -3, -4
 LARGEST_THRESHOLD = 32 << 20
 GROWTH = 512 << 20  # of address space; a page costs nothing until it is used
+MOST_HOLES = 128 << 20
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _advised_up_to = 0
+_usual_pages = 0
 
 
 def reuse_freed_memory() -> None:
@@ -43,6 +46,17 @@ def prefer_huge_pages() -> None:
 
 
 def release_freed_memory() -> None:
-    """Give back the holes that oneDNN's long-lived kernels leave in the heap."""
+    """Give back the holes that small, long-lived allocations leave in the heap."""
     if _GLIBC is not None:
         _GLIBC.malloc_trim(ctypes.c_size_t(GROWTH))
+
+
+def limit_holes() -> None:
+    """Call after each batch. The first after a release shows how much memory a batch needs."""
+    global _usual_pages
+    if _GLIBC is not None:
+        pages = int(Path("/proc/self/statm").read_bytes().split()[1])
+        _usual_pages = _usual_pages or pages
+        if (pages - _usual_pages) * mmap.PAGESIZE > MOST_HOLES:
+            release_freed_memory()
+            _usual_pages = 0

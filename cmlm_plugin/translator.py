@@ -69,7 +69,7 @@ class Translator:
         self._decoders: dict[str, BatchDecoder] = {}
 
     @overload
-    def translate(self, lines: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def translate(self, lines: str, **options: Any) -> str: ...
     @overload
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]: ...
     def translate(

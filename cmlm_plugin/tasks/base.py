@@ -151,7 +151,9 @@ class PluginTask(FairseqTask):
 
     def inference_step(self, *arguments: Any, **options: Any) -> Any:
         heap.prefer_huge_pages()
-        return super().inference_step(*arguments, **options)
+        hypotheses = super().inference_step(*arguments, **options)
+        heap.limit_holes()
+        return hypotheses
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: nn.Module) -> Any:
         heap.release_freed_memory()
