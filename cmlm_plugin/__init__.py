@@ -1,5 +1,6 @@
 """Mask-Predict and MASS for fairseq. Importing the package registers its parts."""
 
+import cmlm_plugin.caller_logging  # first
 import cmlm_plugin.criterions.cmlm_loss
 import cmlm_plugin.models.architectures
 import cmlm_plugin.optim.muon

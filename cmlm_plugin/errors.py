@@ -17,7 +17,9 @@ class LineError(UsageError):
 
 
 def report_without_traceback() -> None:
-    """End a command on one line when a UsageError is the cause. Other errors are untouched."""
+    """End fairseq's commands on one line when a UsageError is the cause."""
+    if "fairseq_cli" not in sys.modules:  # a user's own program keeps its tracebacks
+        return
     previous_hook = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

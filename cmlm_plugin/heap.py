@@ -19,11 +19,6 @@ def reuse_freed_memory() -> None:
     if _GLIBC is not None:
         _GLIBC.mallopt(M_MMAP_THRESHOLD, LARGEST_THRESHOLD)
         _GLIBC.mallopt(M_TRIM_THRESHOLD, 2 * GROWTH)
-        _GLIBC.mallopt(M_TOP_PAD, GROWTH)
-        prefer_huge_pages()
-        _GLIBC.malloc.restype = ctypes.c_void_p
-        _GLIBC.free(ctypes.c_void_p(_GLIBC.malloc(LARGEST_THRESHOLD - (1 << 20))))  # grow now
-        prefer_huge_pages()
 
 
 def reuse_memory_of_any_size() -> None:
@@ -34,26 +29,40 @@ def reuse_memory_of_any_size() -> None:
 
 
 def prefer_huge_pages() -> None:
-    """For whatever the heap has grown by since the last call. They save a tenth of decoding."""
+    """Call before a model is built for decoding, which they speed up. They slow training down."""
     global _advised_up_to
     if _GLIBC is not None:
-        _GLIBC.sbrk.restype = ctypes.c_size_t
-        top = _GLIBC.sbrk(ctypes.c_ssize_t(0)) // mmap.PAGESIZE * mmap.PAGESIZE
-        if 0 < _advised_up_to < top:
-            start, size = ctypes.c_void_p(_advised_up_to), ctypes.c_size_t(top - _advised_up_to)
-            _GLIBC.madvise(start, size, mmap.MADV_HUGEPAGE)
-        _advised_up_to = top
+        _GLIBC.mallopt(M_TOP_PAD, GROWTH)
+        _GLIBC.malloc.restype = ctypes.c_void_p
+        _advised_up_to = _advised_up_to or _top()
+        _GLIBC.free(ctypes.c_void_p(_GLIBC.malloc(LARGEST_THRESHOLD - (1 << 20))))  # grow now
+        _advise_growth()
+
+
+def _top() -> int:
+    assert _GLIBC is not None
+    _GLIBC.sbrk.restype = ctypes.c_size_t
+    return _GLIBC.sbrk(ctypes.c_ssize_t(0)) // mmap.PAGESIZE * mmap.PAGESIZE
+
+
+def _advise_growth() -> None:
+    global _advised_up_to
+    if _GLIBC is not None and _advised_up_to:
+        start, _advised_up_to = _advised_up_to, _top()
+        if (size := _advised_up_to - start) > 0:
+            _GLIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def release_freed_memory() -> None:
     """Give back the holes that small, long-lived allocations leave in the heap."""
     if _GLIBC is not None:
-        _GLIBC.malloc_trim(ctypes.c_size_t(GROWTH))
+        _GLIBC.malloc_trim(ctypes.c_size_t(GROWTH if _advised_up_to else 0))
 
 
-def limit_holes() -> None:
-    """Call after each batch. The first after a release shows how much memory a batch needs."""
+def after_batch() -> None:
+    """Limit the holes. The first batch after a release shows how much memory one needs."""
     global _usual_pages
+    _advise_growth()
     if _GLIBC is not None:
         pages = int(Path("/proc/self/statm").read_bytes().split()[1])
         _usual_pages = _usual_pages or pages

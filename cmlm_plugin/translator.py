@@ -1,10 +1,10 @@
 """Text in and out of a model folder: the Python interface, which the `cmlm` commands use too."""
 
 import os
-import re
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, overload
 
@@ -13,13 +13,14 @@ from fairseq.data.data_utils import post_process
 
 from cmlm_plugin.checkpoints.model_folder import open_translator
 from cmlm_plugin.data import subwords
-from cmlm_plugin.data.symbols import MASK_TEXT, encode_pieces, segment_around_masks
+from cmlm_plugin.data.symbols import MASK_TEXT, WORD_START, encode_pieces, segment_around_masks
 from cmlm_plugin.data.text import MAX_LINE_BYTES, normalise
 from cmlm_plugin.decoding.batching import BatchDecoder, Ids, Progress
 from cmlm_plugin.decoding.gap_filling import fill_gaps
 from cmlm_plugin.decoding.hypotheses import Hypothesis
 from cmlm_plugin.decoding.options import OWN_FLAGS, STOCK_DEFAULTS
 from cmlm_plugin.errors import LineError, UsageError
+from cmlm_plugin.flags import flag_name
 from cmlm_plugin.folders import SENTENCEPIECE_FILE
 
 OPTIONS = {*STOCK_DEFAULTS, *OWN_FLAGS, "iterations", "truncate_source"}
@@ -59,6 +60,10 @@ class Translator:
         self.folder = Path(folder).expanduser()
         self.task, self.model = open_translator(self.folder)
         self.device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if self.device != "cpu" and not (
+            self.device.startswith("cuda") and torch.cuda.is_available()
+        ):
+            raise UsageError(f"device takes cpu, or cuda if torch finds a GPU, not {device}.")
         self.model.to(self.device).freeze(decode_precision)
         self.segment = subwords.segmenter(self.folder)
         self.joining = "subword_nmt" if join_bpe else None
@@ -93,9 +98,7 @@ class Translator:
 
     def fill(self, source: str, partial_target: str, **options: Any) -> str:
         """Complete a translation in which each <mask> stands for a gap of any length."""
-        self.require_cmlm("filling gaps")
-        if limits := options.keys() & {"min_len", "max_len_a", "max_len_b"}:
-            raise UsageError(f"{min(limits)} does not work with filling gaps. Drop it.")
+        self.check_filling(options)
         decoder, (ids,) = self.decoder(options), self.encode([source], options)
         dictionary, mask = self.task.target_dictionary, self.model.decoder.settings.mask
         text = _within_limit(partial_target, 1)
@@ -109,15 +112,29 @@ class Translator:
         template = [
             mask if one == MASK_TEXT else encode_pieces(dictionary, [one])[0] for one in pieces
         ]
+        between = text.split(MASK_TEXT)
         completions = []
         for fillings in fill_gaps(decoder, ids, template):
-            gaps = ([dictionary[index] for index in gap] for gap in fillings)
+            chosen = [[dictionary[index] for index in gap] for gap in fillings]
+            apart = list(map(self._set_apart, chosen, between, between[1:]))
+            gaps = iter(apart)
             # From the user's own pieces, so that even unknown ones come back as they were.
             parts = [next(gaps) if piece == MASK_TEXT else [piece] for piece in pieces]
-            completions.append(self.join(piece for part in parts for piece in part))
-        fixed_words = set(text.replace(MASK_TEXT, "\0").split())
-        fixed_words = {word for word in fixed_words if "\0" not in word}
-        return max(completions, key=lambda one: _keeps_whole(one, fixed_words))
+            completions.append((apart == chosen, self.join(chain(*parts))))
+        return max(completions, key=lambda one: one[0])[1]
+
+    def _set_apart(self, gap: list[str], before: str, after: str) -> list[str]:
+        """Where the user wrote a space, a gap must not grow into the word beside it."""
+        if self.joining == "sentencepiece":
+            glued = before.endswith(" ") and gap[0][0].isalnum()
+            return [WORD_START * glued + gap[0], *gap[1:]]
+        return [*gap[:-1], gap[-1].removesuffix("@@")] if after.startswith(" ") else gap
+
+    def check_filling(self, options: dict[str, Any]) -> None:
+        self.require_cmlm("filling gaps")
+        for name in ("min_len", "max_len_a", "max_len_b", "iter_decode_prune"):
+            if options.get(name) is not None:
+                raise UsageError(f"{flag_name(name)} does not work with filling gaps. Drop it.")
 
     def require_cmlm(self, feature: str) -> None:
         if self.model.left_to_right:
@@ -126,11 +143,16 @@ class Translator:
     def decoder(self, options: dict[str, Any], nbest: int = 1) -> BatchDecoder:
         """Kept for the next call with these options, since it may hold CUDA graphs."""
         if unknown := options.keys() - OPTIONS:
-            raise UsageError(f"{min(unknown)} is not an option. See cmlm translate --help.")
+            raise UsageError(f"{min(unknown)} is not an option of this call. See docs/python.md.")
         flags = {name: value for name, value in options.items() if value is not None}
         if (iterations := flags.pop("iterations", None)) is not None:
             self.require_cmlm("--iterations")
             by_length = isinstance(iterations, str)
+            if not (by_length or isinstance(iterations, int)) or flags.keys() & {
+                "iter_decode_max_iter",
+                "iter_decode_by_length",
+            }:
+                raise UsageError("give the passes once, as a whole number or a rule.")
             flags["iter_decode_by_length" if by_length else "iter_decode_max_iter"] = iterations
         key = repr((sorted(flags.items()), nbest))
         if key not in self._decoders:
@@ -167,11 +189,8 @@ class Translator:
 
 
 def _within_limit(line: str, number: int) -> str:
+    if not isinstance(line, str):
+        raise LineError(number, f"is a {type(line).__name__}, not a string.")
     if len(line) > MAX_LINE_BYTES:
         raise LineError(number, f"has over {MAX_LINE_BYTES:,} characters. Split it into sentences.")
     return normalise(line.removeprefix("\ufeff"))
-
-
-def _keeps_whole(text: str, words: set[str]) -> bool:
-    """A gap that begins within a word would change the user's word before it."""
-    return all(re.search(rf"{re.escape(word)}(?!\w)", text) for word in words)

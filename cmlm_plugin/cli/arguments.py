@@ -31,18 +31,13 @@ def chosen_device(args: Namespace) -> str:
 
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a model folder, as cmlm average writes")
-    parser.add_argument(
-        "--join-bpe",
-        action="store_true",
-        help="remove the @@ marks from an imported model's output",
-    )
     add_device_arguments(parser)
 
 
-def load_translator(args: Namespace) -> Translator:
+def load_translator(args: Namespace, *, join_bpe: bool) -> Translator:
     return Translator(
         args.folder,
         device=chosen_device(args),
         decode_precision=args.decode_precision,
-        join_bpe=args.join_bpe,
+        join_bpe=join_bpe,
     )

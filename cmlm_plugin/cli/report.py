@@ -11,7 +11,7 @@ from tqdm import tqdm
 from cmlm_plugin.cli.arguments import add_model_arguments, load_translator, positive_int
 from cmlm_plugin.data.text import read_pairs
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.folders import new_file
+from cmlm_plugin.folders import SENTENCEPIECE_FILE, new_file
 from cmlm_plugin.report.analysis import Analysis, Run, fastest_within
 from cmlm_plugin.report.page import Table, page
 
@@ -53,7 +53,14 @@ def run(args: Namespace) -> None:
         pairs = list(read_pairs(args.pairs))
         if not (usable := [pair for pair in pairs if all(pair)]):
             raise UsageError(f"{args.pairs[0]} holds no pair with text on both sides.")
-        translator = load_translator(args)
+        # BLEU on BPE pieces would be far too high.
+        join_bpe = not (args.folder / SENTENCEPIECE_FILE).exists()
+        sources_cut, targets_cut = (
+            any("@@" in line for line in side) for side in zip(*usable, strict=True)
+        )
+        if join_bpe and sources_cut and not targets_cut:
+            raise UsageError("the references are not BPE text. Segment them as the sources are.")
+        translator = load_translator(args, join_bpe=join_bpe)
         translator.require_cmlm("cmlm report")
         translator.encode(
             [source for source, _ in pairs], {}

@@ -25,6 +25,11 @@ SECONDS_BEFORE_PROGRESS = 3
 def add_arguments(parser: ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
+        "--join-bpe",
+        action="store_true",
+        help="remove the @@ marks from an imported model's output",
+    )
+    parser.add_argument(
         "--iterations",
         type=lambda text: positive_int(text) if text.lstrip("-").isdecimal() else text,
         metavar="T",
@@ -65,13 +70,15 @@ def _meaning(task_flag: str) -> str:
 
 
 def run(args: Namespace) -> None:
-    translator = load_translator(args)
+    translator = load_translator(args, join_bpe=args.join_bpe)
     options = {
         name: value for name, value in vars(args).items() if name in OPTIONS and value is not None
     }
     translator.decoder(options)  # refuses bad options before any input is awaited
-    if args.fill or args.trace:
-        translator.require_cmlm("--fill" if args.fill else "--trace")
+    if args.fill:
+        translator.check_filling(options)
+    if args.trace:
+        translator.require_cmlm("--trace")
     answer = _filled if args.fill else _traced if args.trace else _translated
     lines_done = 0
     # A bar would garble a terminal that also shows text.

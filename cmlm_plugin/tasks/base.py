@@ -98,6 +98,8 @@ class PluginTask(FairseqTask):
         elif cfg.trained_by != self.name:
             raise UsageError(f"this checkpoint needs --task {cfg.trained_by}, not {self.name}.")
         heap.reuse_freed_memory()
+        if from_checkpoint:
+            heap.prefer_huge_pages()
         model = super().build_model(cfg, from_checkpoint)
         self.left_to_right = model.left_to_right
         self.max_source_tokens = min(self.max_positions()[0], model.max_positions()[0])
@@ -127,7 +129,6 @@ class PluginTask(FairseqTask):
         update_num: int,
         ignore_grad: bool = False,
     ) -> Any:
-        heap.prefer_huge_pages()
         device = sample["target"].device
         if self.cfg.autocast_bf16:
             if not has_native_bf16(device):
@@ -150,9 +151,8 @@ class PluginTask(FairseqTask):
             heap.release_freed_memory()
 
     def inference_step(self, *arguments: Any, **options: Any) -> Any:
-        heap.prefer_huge_pages()
         hypotheses = super().inference_step(*arguments, **options)
-        heap.limit_holes()
+        heap.after_batch()
         return hypotheses
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: nn.Module) -> Any:

@@ -1,5 +1,7 @@
 import math
 import shutil
+import subprocess
+import sys
 
 import pytest
 from commands import attempt, generate, refusal, run
@@ -32,6 +34,8 @@ def test_strings_in_and_out(translator):
         ({"nbest": 2}, "nbest is not an option"),
         ({"prefix_size": 2}, "only in fairseq-generate"),
         ({"gold_length": True}, "only in fairseq-generate"),
+        ({"iterations": 2.5}, "whole number"),
+        ({"iterations": 2, "iter_decode_max_iter": 7}, "once"),
         ({"beam": 0}, "at least 1"),
     ],
 )
@@ -77,6 +81,19 @@ def test_a_gap_takes_as_many_pieces_as_it_needs(translator):
 def test_fixed_words_stay_even_when_they_are_wrong_or_unknown(translator):
     assert translator.fill(LINE, "The doctor <mask>").startswith("The doctor ")
     assert translator.fill(LINE, "The 犬 <mask>").startswith("The 犬 ")
+
+
+def test_a_gap_never_grows_into_the_word_before_it(translator, monkeypatch):
+    suffix = [translator.task.target_dictionary.index("s")]
+    monkeypatch.setattr(cmlm_plugin.translator, "fill_gaps", lambda *arguments: [[suffix]])
+    assert translator.fill(LINE, "The dog <mask>") == "The dog s"
+    assert translator.fill(LINE, "The dog<mask>") == "The dogs"
+
+
+def test_importing_leaves_the_callers_logging_and_tracebacks_alone():
+    check = """import logging, sys, cmlm_plugin
+print(logging.root.level, logging.root.handlers, sys.excepthook is sys.__excepthook__)"""
+    assert subprocess.check_output([sys.executable, "-c", check]).split() == [b"30", b"[]", b"True"]
 
 
 def test_divisions():
