@@ -47,14 +47,17 @@ def plot(rows: list[reporting.Row], path: Path) -> None:
             axes.plot(*list(zip(*points, strict=True))[:2], "o-", label=family)
             for ms, bleu, name in points if family != "ours int8" else []:
                 label = name.rpartition(", ")[2]
-                axes.annotate(label, (ms, bleu), (4, -10), textcoords="offset points", size=8)
+                offset = (4, -10) if "T=" in label else (-30, 4)
+                axes.annotate(label, (ms, bleu), offset, textcoords="offset points", size=8)
         axes.set(xscale="log", xlabel=f"ms a sentence, batch {size}", xmargin=0.15, ymargin=0.08)
         axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.grid(alpha=0.3)
     drawing.axes[0].set_ylabel("BLEU")
-    drawing.axes[0].legend(loc="lower right")
+    drawing.legend(
+        *drawing.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5
+    )
     drawing.savefig(path)
 
 
@@ -86,7 +89,7 @@ def main() -> None:
             | {"peak MB": own[BATCH].peak_mb, "rounds": [one.rounds for one in own.values()]}
         )
     reporting.report(args.out / "decoding-trained.json", args.device, times=rows)
-    plot(rows, args.out / "speed-quality.svg")
+    plot([row for row in rows if "better" not in row["system"]], args.out / "speed-quality.svg")
 
 
 if __name__ == "__main__":
