@@ -80,7 +80,7 @@ def main() -> None:
         BATCH: [Batch([*sources[i : i + BATCH]]) for i in range(0, len(sources), BATCH)],
     }
     systems = entrants(args.run / "model" / MODEL_FILE, args.out, data)
-    rows = []
+    rows: list[reporting.Row] = []
     for name, own in race(systems, workloads, data, args.device, args.rounds).items():
         texts = [dictionary.string(ids, "sentencepiece") for ids in own[BATCH].outputs]
         rows.append(
