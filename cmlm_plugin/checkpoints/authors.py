@@ -10,6 +10,7 @@ from torch import Tensor
 from cmlm_plugin.checkpoints.loading import read_checkpoint
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag_name
+from cmlm_plugin.models.config import SIZES
 
 Weights = dict[str, Tensor]
 
@@ -29,11 +30,7 @@ RENAMES = {
     r"embed_lengths": "length_head.embed_lengths",
     r"embed_out$": "output.weight",
 }
-SIZES = [
-    f"{side}_{size}"
-    for side in ("encoder", "decoder")
-    for size in ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
-]
+SIZE_FLAGS = [f"{side}_{size}" for side in ("encoder", "decoder") for size in SIZES]
 SHARING = ["share_all_embeddings", "share_decoder_input_output_embed"]
 # Switches of their program that make another network. Their released models use none.
 UNSUPPORTED = [
@@ -90,7 +87,7 @@ def _converted(theirs: Weights) -> Weights:
 
 def model_flags(args: Namespace, weights: Weights) -> list[str]:
     """The flags of fairseq-train that build this network."""
-    values = {name: getattr(args, name) for name in SIZES} | {
+    values = {name: getattr(args, name) for name in SIZE_FLAGS} | {
         "max_source_positions": len(weights["encoder.embed_positions.weight"]),
         "max_target_positions": len(weights["decoder.embed_positions.weight"]),
     }

@@ -89,7 +89,7 @@ def _digest(path: Path) -> str:
 
 
 def _read_side(data: Path, split: str, languages: tuple[str, str], side: int) -> Any:
-    """Either order of the languages may name the files, and train1, train2... follow train."""
+    """Either order of the languages may name the files."""
     for pair in (languages, languages[::-1]):
         if list(data.glob(f"{split}[0-9]*.{'-'.join(pair)}.*")) and split == "train":
             raise UsageError(f"{data} has numbered train files. Binarise them as one.")

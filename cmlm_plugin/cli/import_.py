@@ -33,14 +33,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     with new_folder(args.out) as out, tempfile.TemporaryDirectory() as data:
         theirs, weights = authors.read(args.checkpoint)
-        names = sorted(
-            path.name.split(".")[1] for path in args.checkpoint.parent.glob("dict.*.txt")
-        )
         languages = {"encoder": theirs.source_lang, "decoder": theirs.target_lang}
         for language in languages.values():
-            if language not in names:
+            dictionary = args.checkpoint.parent / dictionary_file(language)
+            if not dictionary.exists():
                 raise UsageError(f"put {dictionary_file(language)} beside {args.checkpoint}.")
-            shutil.copy(args.checkpoint.with_name(dictionary_file(language)), data)
+            shutil.copy(dictionary, data)
 
         network = authors.model_flags(theirs, weights)
         pair = [f"--source-lang={theirs.source_lang}", f"--target-lang={theirs.target_lang}"]
