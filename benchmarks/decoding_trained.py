@@ -62,7 +62,7 @@ def plot(rows: list[reporting.Row], path: Path) -> None:
 
 
 def main() -> None:
-    parser = reporting.parser(__doc__)
+    parser = reporting.parser(__doc__, device=False)
     parser.add_argument("--run", type=Path, default="runs/multi30k", help="of make multi30k")
     args = parser.parse_args()
     data = args.run / "data"
@@ -81,14 +81,14 @@ def main() -> None:
     }
     systems = entrants(args.run / "model" / MODEL_FILE, args.out, data)
     rows: list[reporting.Row] = []
-    for name, own in race(systems, workloads, data, args.device, args.rounds).items():
+    for name, own in race(systems, workloads, data, "cpu", args.rounds).items():
         texts = [dictionary.string(ids, "sentencepiece") for ids in own[BATCH].outputs]
         rows.append(
             {"system": name, "BLEU": corpus_bleu(texts, [references]).score}
             | {f"ms, batch {size}": result.ms for size, result in own.items()}
             | {"peak MB": own[BATCH].peak_mb, "rounds": [one.rounds for one in own.values()]}
         )
-    reporting.report(args.out / "decoding-trained.json", args.device, times=rows)
+    reporting.report(args.out / "decoding-trained.json", "cpu", times=rows)
     plot([row for row in rows if "better" not in row["system"]], args.out / "speed-quality.svg")
 
 

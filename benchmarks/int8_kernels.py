@@ -92,7 +92,7 @@ KERNELS: dict[str, Callable[[Tensor], Product]] = {
 def main() -> None:
     import onnxruntime
 
-    args = reporting.parser(__doc__).parse_args()
+    args = reporting.parser(__doc__, device=False).parse_args()
     onnxruntime.set_global_thread_pool_sizes(torch.get_num_threads(), 1)
     heap.reuse_freed_memory()
     rows = []

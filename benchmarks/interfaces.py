@@ -34,7 +34,7 @@ def commands(model: Path, scratch: Path, precision: str) -> dict[str, list[objec
 
 
 def main() -> None:
-    parser = reporting.parser(__doc__)
+    parser = reporting.parser(__doc__, device=False, rounds=False)
     parser.add_argument("model", type=Path, help="a German-English model folder")
     parser.add_argument("pairs", type=Path, nargs="+", help="two aligned files or one TSV")
     parser.add_argument("--lines", type=int, nargs="+", default=[10, 10_000])

@@ -14,11 +14,13 @@ PACKAGES = {"cmlm_plugin", "torch", "numba", "fairseq", "ctranslate2"}
 Row = dict[str, Any]
 
 
-def parser(description: str | None) -> ArgumentParser:
+def parser(description: str | None, *, device: bool = True, rounds: bool = True) -> ArgumentParser:
     made = ArgumentParser(description=description)
     made.add_argument("--out", type=Path, default=Path("runs/bench"))
-    made.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    made.add_argument("--rounds", type=int, default=3)
+    if device:
+        made.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    if rounds:
+        made.add_argument("--rounds", type=int, default=3)
     return made
 
 

@@ -9,7 +9,7 @@ from fairseq import tasks
 from omegaconf import DictConfig, OmegaConf
 
 from cmlm_plugin.checkpoints.loading import Checkpoint, load_checkpoint
-from cmlm_plugin.decoding.options import UNSET_BY_DEFAULT
+from cmlm_plugin.decoding.options import OWN_FLAGS, UNSET_BY_DEFAULT
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.folders import MODEL_FILE, SENTENCEPIECE_FILE
 from cmlm_plugin.models.cmlm import CMLMModel
@@ -22,24 +22,15 @@ LOCAL_SETTINGS = {
     "ema": ["ema_seed_model"],
     "task": ["data"],
 }
-RUN_FLAGS = {
-    "autocast_bf16": False,
-    "cuda_graphs": False,
-    "iter_decode_by_length": None,
-    "iter_decode_threshold": None,
-    "iter_decode_prune": None,
-    "length_prob_weight": None,
-    "iter_decode_repeats_first": False,
-    "gold_length": False,
-    "truncate_source": False,
-}
+RUN_FLAGS = (*OWN_FLAGS, "autocast_bf16", "cuda_graphs", "truncate_source")
 
 
 def build_model(checkpoint: Checkpoint, folder: Path, **task_flags: Any) -> tuple[Any, CMLMModel]:
     """The task and the loaded model, with the dictionaries that lie in `folder`."""
     cfg = OmegaConf.create({part: checkpoint["cfg"][part] for part in ("task", "model")})
     # How the run was trained and validated must not decide how the model decodes.
-    plain = {name: off for name, off in RUN_FLAGS.items() if name in cfg.task}
+    defaults = tasks.TASK_DATACLASS_REGISTRY[cfg.task._name]
+    plain = {name: getattr(defaults, name) for name in RUN_FLAGS if name in cfg.task}
     cfg.task.merge_with({"data": str(folder), **plain, **task_flags})
     task = tasks.setup_task(cfg.task)
     model = task.build_model(cfg.model, from_checkpoint=True)

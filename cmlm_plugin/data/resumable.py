@@ -1,12 +1,13 @@
 """Translations kept on disk a chunk at a time, so that a killed run loses little."""
 
-import fcntl
 import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from cmlm_plugin.errors import UsageError
 
@@ -37,10 +38,10 @@ class SavedChunks:
 def saved_chunks(folder: Path, settings: str) -> Iterator[SavedChunks]:
     """The folder is removed once the block succeeds."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another run is using {folder}. Wait for it, or stop it.") from None
+    try:
+        lock = FileLock(folder / "lock").acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"another run is using {folder}. Wait for it, or stop it.") from None
+    with lock:
         yield SavedChunks(folder, settings)
-        shutil.rmtree(folder)
+    shutil.rmtree(folder)

@@ -8,6 +8,7 @@ from commands import generate, refusal, run
 from fairseq.data import Dictionary, data_utils
 
 from cmlm_plugin import cli
+from cmlm_plugin.data.resumable import saved_chunks
 from cmlm_plugin.decoding.batching import BatchDecoder
 
 EXTRA = "Der Hund sieht die Katze."
@@ -106,3 +107,9 @@ def test_monolingual_text_may_come_through_a_pipe(small, causal_model, tmp_path)
     threading.Thread(target=pipe.write_text, args=[EXTRA], daemon=True).start()
     run("cmlm distill", causal_model, small, "--mono", pipe, "--out", tmp_path / "out")
     assert lines(tmp_path / "out", "de")[60:] == [EXTRA]
+
+
+def test_two_runs_cannot_share_an_output(small, causal_model, tmp_path):
+    with saved_chunks(tmp_path / ".out.progress", ""):
+        error = refusal("cmlm distill", causal_model, small, "--out", tmp_path / "out")
+    assert "another run is using" in error
