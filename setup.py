@@ -19,7 +19,7 @@ class BuildWithStartUpFile(build_py):
 
 setup(
     name="cmlm_plugin",
-    version="0.2.0",
+    version="0.3.0",
     description="Mask-Predict (conditional masked language models) for fairseq",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -36,6 +36,7 @@ setup(
         "numba>=0.61",
         "sacrebleu>=2.4",
         "sentencepiece>=0.2",
+        "filelock",
         "tqdm",
         "bitarray",
         "hydra-core>=1.3,<1.4",  # 1.4 drops the calls that fairseq makes

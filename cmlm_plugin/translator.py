@@ -132,6 +132,8 @@ class Translator:
 
     def check_filling(self, options: dict[str, Any]) -> None:
         self.require_cmlm("filling gaps")
+        if self.model.objective.stretch:
+            raise UsageError("filling gaps needs a CMLM that was trained without --ctc-stretch.")
         for name in ("min_len", "max_len_a", "max_len_b", "iter_decode_prune"):
             if options.get(name) is not None:
                 raise UsageError(f"{flag_name(name)} does not work with filling gaps. Drop it.")

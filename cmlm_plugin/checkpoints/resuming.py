@@ -31,4 +31,6 @@ def check_start(path: str, cfg: Any, *, resuming: bool) -> None:
 def _kind(model: Any) -> str:
     if model["trained_by"] == "mass":
         return "--task mass" + ("" if model["left_to_right"] else " --mass-parallel")
+    if stretch := model.get("ctc_stretch"):
+        return f"--task cmlm --ctc-stretch {stretch}"
     return "--task cmlm" + (" --left-to-right" if model["left_to_right"] else "")

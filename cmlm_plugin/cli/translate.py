@@ -54,8 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     for name in ("length_prob_weight", "iter_decode_threshold", "iter_decode_prune"):
         parser.add_argument(flag_name(name), type=float, metavar="X", help=_meaning(name))
-    name = "iter_decode_repeats_first"
-    parser.add_argument(flag_name(name), action="store_true", help=_meaning(name))
+    for name in ("iter_decode_repeats_first", "iter_decode_no_revision"):
+        parser.add_argument(flag_name(name), action="store_true", help=_meaning(name))
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--fill",

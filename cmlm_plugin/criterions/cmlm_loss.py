@@ -15,6 +15,8 @@ from cmlm_plugin.criterions.cross_entropy import smoothed_cross_entropy
 from cmlm_plugin.errors import UsageError
 from cmlm_plugin.flags import flag, require_at_least, require_fraction
 from cmlm_plugin.modules.padding import pad_on_right
+from cmlm_plugin.modules.selection import highest
+from cmlm_plugin.modules.slots import Alignment
 
 BITS = 1 / math.log(2)
 # Each logged sum: what it is averaged over, and its unit.
@@ -51,14 +53,17 @@ class CMLMLoss(FairseqCriterion):
         self, model: nn.Module, sample: dict[str, Any]
     ) -> tuple[Tensor, Tensor | int, dict[str, Any]]:
         """Return sums. fairseq divides by the total sample size of all ranks and micro-batches."""
-        prediction = model(**sample["net_input"])
         target = sample["target"]
+        prediction = model(**sample["net_input"], target=target)
         logits, counted = prediction.logits, prediction.counted
-        tokens = pad_on_right(target, self.padding_idx).flatten()[prediction.places]
-        loss, nll_loss = smoothed_cross_entropy(logits, tokens, counted, self.label_smoothing)
+        tokens, shares = prediction.alignment or Alignment(
+            pad_on_right(target, self.padding_idx).flatten()[prediction.places, None],
+            counted.unsqueeze(1),
+        )
+        loss, nll_loss = smoothed_cross_entropy(logits, tokens, shares, self.label_smoothing)
         log: dict[str, Any] = {"token_loss": loss.detach(), "nll_loss": nll_loss}
         if not model.training:
-            log["accuracy"] = logits.argmax(dim=1).eq(tokens).sum()
+            log["accuracy"] = (highest(logits).unsqueeze(1).eq(tokens) * shares).sum()
 
         if (length_log_probs := prediction.length_log_probs) is not None:
             lengths = target.ne(self.padding_idx).sum(dim=1)

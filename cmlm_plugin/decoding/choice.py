@@ -11,6 +11,7 @@ from torch import Tensor
 from cmlm_plugin.data.symbols import never_output
 from cmlm_plugin.decoding.sampling import Sampling
 from cmlm_plugin.modules.decoder import Decoder
+from cmlm_plugin.modules.selection import highest
 
 # Logits are made a slice at a time: for a whole batch they would outweigh the model.
 ROWS_AT_ONCE = {"cpu": 128, "cuda": 2048}
@@ -87,8 +88,6 @@ class Chooser:
         if rules.sampling:
             log_probs[:, self.eos] = eos_scores.masked_fill(no_eos, -torch.inf)
             words = rules.sampling.draw(log_probs)
-        elif log_probs.is_cpu:  # numpy's is vectorised, and five times as fast as torch's
-            words = torch.from_numpy(log_probs.numpy().argmax(axis=1))
         else:
-            words = log_probs.argmax(dim=1)
+            words = highest(log_probs)
         return words, log_probs.gather(1, words.unsqueeze(1)).squeeze(1), eos_scores

@@ -21,6 +21,7 @@ from cmlm_plugin.decoding.schedule import Passes
 from cmlm_plugin.models.cmlm import CMLMModel
 from cmlm_plugin.modules.encoder import Encoding
 from cmlm_plugin.modules.padding import pad_on_right
+from cmlm_plugin.modules.slots import blank_repeats, slot_counts
 from cmlm_plugin.replay import Replayer
 
 # A CPU decodes a batch in parts of about this many source tokens times candidates. Larger ones
@@ -43,6 +44,7 @@ class MaskPredictOptions:
     min_len: int = 1
     max_len_a: float = 0.0
     max_len_b: int | None = None  # None leaves only the model's own limit
+    revise: bool = True  # where every model was trained to correct what it sees
     lenpen: float = 1.0
     length_prob_weight: float = 0.0
     from_reference: Literal["length", "words"] | None = None
@@ -69,6 +71,7 @@ class MaskPredictGenerator:
         limits = (model.max_positions() for model in [*models, reranker] if model)
         self.max_source, self.max_target = map(min, zip(*limits, strict=True))
         self.options = options
+        self.stretch = models[0].objective.stretch
         self.eos, self.pad = dictionary.eos(), dictionary.pad()
         self.choose = Chooser(dictionary, options.words)
         self.replayer = Replayer()
@@ -91,7 +94,12 @@ class MaskPredictGenerator:
             given = Given(*(x if x is None else x[rows] for x in (prefix_tokens, reference)))
             with torch.inference_mode():
                 decoded = self._decode(tokens[rows], given)
-            results += rank(*decoded, nbest=options.nbest, keep_history=options.keep_history)
+            results += rank(
+                *decoded,
+                nbest=options.nbest,
+                keep_history=options.keep_history,
+                blank=self.eos if self.stretch else None,
+            )
         return results
 
     def _decode(self, tokens: Tensor, given: Given) -> tuple[Tensor, Refinement]:
@@ -117,7 +125,7 @@ class MaskPredictGenerator:
         return lengths, refinement._replace(scores=scores)
 
     def _plan(self, given: Given, sources: Tensor) -> tuple[Tensor, ...]:
-        """The [B, C] lengths to try and their scores, the [B] limits on words, the encodings."""
+        """The [B, C] lengths or slots, their scores, the [B] limits on words, the encodings."""
         options = self.options
         encodings = [model.encoder(sources) for model in self.models]
         length_scores = mean_probability(
@@ -136,6 +144,8 @@ class MaskPredictGenerator:
         else:
             lengths = given.reference.ne(self.pad).sum(dim=1, keepdim=True)
         scores = length_scores.gather(1, lengths.clamp(min=1))
+        if self.stretch:
+            lengths = slot_counts(lengths, self.stretch, self.max_target)
         return lengths, scores, fewest, most, *chain(*encodings)
 
     def _word_limits(self, sources: Tensor, prefix: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -180,14 +190,18 @@ class MaskPredictGenerator:
                 words = given.reference[sentences, positions]
                 return words, score_words(outputs, words)
             no_eos, only_eos = positions < min_words[sentences], positions >= max_words[sentences]
+            if self.stretch:  # slots outnumber words, so the limit applies afterwards
+                only_eos = max_words[sentences] == 0
             return self.choose(outputs, no_eos, only_eos)
 
         start = torch.full((len(lengths), width), mask, device=lengths.device)
         if given.prefix is not None:
             prefix = given.prefix[:, :width]
             start[:, : prefix.size(1)] = prefix.masked_fill(prefix == self.pad, mask)
+        # A reference's word must be scored unseen.
+        revise = options.revise and options.from_reference != "words"
         prior = options.length_prob_weight * length_scores
-        return mask_predict(
+        refinement = mask_predict(
             predict,
             start,
             lengths,
@@ -195,4 +209,11 @@ class MaskPredictGenerator:
             options.shortcuts,
             mask,
             score=lambda sums, counts: (sums + prior) / counts**options.lenpen,
+            revise=revise and all(model.objective.revises for model in self.models),
         )
+        if not self.stretch:
+            return refinement
+        drafts = blank_repeats(refinement.history, self.eos)
+        most = max_words.clamp(max=self.max_target - 1).repeat_interleave(lengths.size(1))
+        surplus = drafts.ne(self.eos).cumsum(dim=2) > most.unsqueeze(1)
+        return refinement._replace(history=drafts.masked_fill(surplus, self.eos))

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from cmlm_plugin.decoding.mask_predict import Refinement
 
@@ -11,9 +12,9 @@ Hypothesis = dict[str, Any]
 
 
 def rank(
-    lengths: Tensor, refinement: Refinement, *, nbest: int, keep_history: bool
+    lengths: Tensor, refinement: Refinement, *, nbest: int, keep_history: bool, blank: int | None
 ) -> list[list[Hypothesis]]:
-    """Each sentence's best hypotheses, best first."""
+    """Each sentence's best hypotheses, best first. The slots that hold `blank` are left out."""
     # Copies, because fairseq changes the scores in place, outside inference mode.
     first_kept = 0 if keep_history else -1
     tokens, log_probs, predicted = (x[first_kept:].to("cpu", copy=True) for x in refinement[:3])
@@ -31,10 +32,15 @@ def rank(
             }
             for step in range(steps if keep_history else 0)
         ]
+        final, scores = tokens[-1, row, :length], log_probs[-1, row, :length]
+        if blank is not None:
+            words = final != blank
+            final = F.pad(final[words], (0, 1), value=blank)
+            scores = F.pad(scores[words], (0, 1))  # no slot predicts the end
         return {
-            "tokens": tokens[-1, row, :length],
+            "tokens": final,
             "score": row_scores[row],
-            "positional_scores": log_probs[-1, row, :length],
+            "positional_scores": scores,
             "alignment": None,
             "steps": steps,
             "history": history,

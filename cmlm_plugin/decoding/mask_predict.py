@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from cmlm_plugin.decoding.schedule import Passes, mask_counts
 from cmlm_plugin.modules import hardware
 from cmlm_plugin.modules.padding import within
+from cmlm_plugin.modules.selection import lowest
 
 # Given [B * C, N] tokens and the flat indices of M of them: M tokens and log-probabilities.
 Predict = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -33,12 +34,6 @@ class Refinement(NamedTuple):
     passes: Tensor  # [B * C]
 
 
-def least_confident(log_probs: Tensor, present: Tensor, counts: Tensor) -> Tensor:
-    """Mark each row's `counts` lowest scores. Of equal scores, the leftmost goes first."""
-    order = log_probs.masked_fill(~present, torch.inf).argsort(dim=1, stable=True)
-    return torch.empty_like(present).scatter_(1, order, within(counts, present.size(1))) & present
-
-
 def weaker_of_repeats(tokens: Tensor, log_probs: Tensor, present: Tensor) -> Tensor:
     """Of two equal neighbours, mark the less likely one."""
     repeats = (tokens[:, 1:] == tokens[:, :-1]) & present[:, 1:]
@@ -54,10 +49,12 @@ def mask_predict(
     shortcuts: Shortcuts,
     mask: int,
     score: Callable[[Tensor, Tensor], Tensor] = torch.div,
+    revise: bool = False,
 ) -> Refinement:
     """Fill the masks of [B, N] `start` tokens at each of the [B, C] lengths; 0 is no candidate.
 
     `score` ranks the candidates by the sums of their log-probabilities and the numbers summed.
+    With `revise`, each pass also predicts the visible tokens that were not given.
     With fixed shapes nothing is read back from the device, so every pass runs.
     """
     fixed_shapes = hardware.wants_fixed_shapes(lengths.device)
@@ -79,7 +76,7 @@ def mask_predict(
         confidence = log_probs
         if step and shortcuts.repeats_first:
             confidence = log_probs - 1000 * weaker_of_repeats(tokens, log_probs, present)
-        masked = least_confident(confidence, free, counts)
+        masked = lowest(confidence, free, counts)
         if step and shortcuts.threshold is not None:
             masked &= confidence < math.log(shortcuts.threshold)
         if step and shortcuts.prune is not None:
@@ -92,17 +89,18 @@ def mask_predict(
         passes_made += unfinished
 
         inputs = tokens.masked_fill(masked, mask)
+        renewed = free & unfinished.unsqueeze(1) if revise else masked
         if fixed_shapes:
-            size = most_masked[step] * len(rows)
-            wanted = masked.flatten().nonzero_static(size=size, fill_value=-1).squeeze(1)
+            size = most_masked[0 if revise else step] * len(rows)
+            wanted = renewed.flatten().nonzero_static(size=size, fill_value=-1).squeeze(1)
         else:
             if shortcuts.skip_idle and last_inputs is not None:
-                masked &= inputs.ne(last_inputs).any(dim=1, keepdim=True)
-            wanted, last_inputs = masked.flatten().nonzero().squeeze(1), inputs
+                renewed &= inputs.ne(last_inputs).any(dim=1, keepdim=True)
+            wanted, last_inputs = renewed.flatten().nonzero().squeeze(1), inputs
         if len(wanted):
             new_tokens, new_log_probs = predict(inputs, wanted.clamp(min=0))
-            tokens = torch.where(masked, _placed(new_tokens, wanted, tokens), tokens)
-            log_probs = torch.where(masked, _placed(new_log_probs, wanted, log_probs), log_probs)
+            tokens = torch.where(renewed, _placed(new_tokens, wanted, tokens), tokens)
+            log_probs = torch.where(renewed, _placed(new_log_probs, wanted, log_probs), log_probs)
         history.append((tokens, log_probs, inputs == mask))
     drafts, confidence, predicted = map(
         torch.stack, zip(*history or [(tokens, log_probs, free)], strict=True)

@@ -46,9 +46,11 @@ OWN_FLAGS = (
     *SHORTCUT_FLAGS,
     "iter_decode_by_length",
     "iter_decode_repeats_first",
+    "iter_decode_no_revision",
     "length_prob_weight",
     "gold_length",
 )
+NEEDS_ONE_SLOT_A_TOKEN = {"min_len", "prefix_size", "score_reference", "iter_decode_repeats_first"}
 
 # Flags that would have no effect without, or beside, certain others.
 NEEDS = {
@@ -162,8 +164,11 @@ def _shortcuts(flags: SimpleNamespace) -> Shortcuts:
     )
 
 
-def mask_predict_options(args: Any, own: Any, max_positions: int) -> MaskPredictOptions:
-    flags = read_flags(args, own, {*MASK_PREDICT, *OWN_FLAGS}, "mask-predict")
+def mask_predict_options(
+    args: Any, own: Any, max_positions: int, *, ctc: bool = False
+) -> MaskPredictOptions:
+    supported = {*MASK_PREDICT, *OWN_FLAGS} - (NEEDS_ONE_SLOT_A_TOKEN if ctc else set())
+    flags = read_flags(args, own, supported, "a --ctc-stretch model" if ctc else "mask-predict")
     _check_lengths(flags, max_positions)
     top_k, top_p = (one if one > 0 else None for one in (flags.sampling_topk, flags.sampling_topp))
     return MaskPredictOptions(
@@ -179,6 +184,7 @@ def mask_predict_options(args: Any, own: Any, max_positions: int) -> MaskPredict
         min_len=flags.min_len,
         max_len_a=flags.max_len_a,
         max_len_b=flags.max_len_b,
+        revise=not flags.iter_decode_no_revision,
         lenpen=0 if flags.unnormalized else float(flags.lenpen),
         length_prob_weight=flags.length_prob_weight or 0,
         from_reference="words"

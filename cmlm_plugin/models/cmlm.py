@@ -11,22 +11,26 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.models.config import ModelConfig, ModelFlags, stack_settings
+from cmlm_plugin.models.config import ModelConfig, ModelFlags, check_objective, stack_settings
 from cmlm_plugin.models.stamp import PREFIX, Stamp, check_format, fingerprint, stamped
 from cmlm_plugin.models.transfer import fit_weights
 from cmlm_plugin.modules.decoder import Decoder, Frame
 from cmlm_plugin.modules.encoder import Encoder
 from cmlm_plugin.modules.length import LengthHead
+from cmlm_plugin.modules.mistakes import Exercise
+from cmlm_plugin.modules.objective import Objective
 from cmlm_plugin.modules.padding import pad_on_right
 from cmlm_plugin.modules.precision import set_precision
+from cmlm_plugin.modules.slots import Alignment
 
 
 @dataclass(frozen=True)
 class Prediction:
-    places: Tensor  # [M] indices into the flattened target, once it is padded on the right
+    places: Tensor | None  # [M] indices into the flattened target, padded on the right
     counted: Tensor  # [M], false where a place is there only to keep M fixed
     logits: Tensor  # [M, V]
     length_log_probs: Tensor | None  # [B, max_target + 1], where the length is predicted
+    alignment: Alignment | None = None  # with CTC, in place of `places`
 
 
 class CMLMModel(BaseFairseqModel):
@@ -47,6 +51,7 @@ class CMLMModel(BaseFairseqModel):
 
     def __init__(self, cfg: ModelConfig, task: Any) -> None:
         super().__init__()
+        check_objective(cfg)
         dictionaries = {"encoder": task.source_dictionary, "decoder": task.target_dictionary}
         source, target = (stack_settings(cfg, *side) for side in dictionaries.items())
         fast = not cfg.paper_network
@@ -60,6 +65,12 @@ class CMLMModel(BaseFairseqModel):
 
         self.left_to_right: bool = cfg.left_to_right
         self.predicts_length = cfg.trained_by == "cmlm" and not cfg.left_to_right
+        self.objective = Objective(
+            stretch=cfg.ctc_stretch,
+            glancing=cfg.glancing,
+            correction=cfg.correction,
+            eos=task.target_dictionary.eos(),
+        )
         self.dictionary_paths = task.dictionary_paths()
         self.version_stamp = Stamp(
             {
@@ -99,34 +110,42 @@ class CMLMModel(BaseFairseqModel):
         positions: Tensor | None = None,
         source_languages: Tensor | None = None,
         target_languages: Tensor | None = None,
+        target: Tensor | None = None,
         everywhere: bool = False,
     ) -> Prediction:
         """Predict the masked target tokens, or all of them when left-to-right.
 
         `positions` places a MASS span, which must be padded on the right, in its sentence.
+        CTC needs the `target`. So do glancing and correction, which apply only in training.
         `everywhere` predicts at all places, so that no shape depends on the masks.
         """
         pad, mask = self.decoder.settings.pad, self.decoder.settings.mask
         encoding = self.encoder(src_tokens, source_languages)
+        length_log_probs = self.encoder.predict_lengths(encoding) if self.predicts_length else None
         tokens = pad_on_right(prev_output_tokens, pad)
+        target = None if target is None else pad_on_right(target, pad)
+        if self.objective.stretch:
+            assert target is not None
+            layout, logits, alignment = self.objective.predict_slots(
+                self.decoder, encoding, tokens, target
+            )
+            return Prediction(None, layout.real, logits, length_log_probs, alignment)
         lengths = tokens.ne(pad).sum(dim=1)
         if self.predicts_length:
             frame = self.decoder.sentence_frame(encoding, lengths.unsqueeze(1), tokens.size(1))
         else:
             frame = self.open_frame(lengths, tokens.size(1), positions, target_languages)
-        counted = (tokens.ne(pad) if self.left_to_right else tokens.eq(mask)).flatten()
+        source = self.decoder.read(encoding)
+        plain = Exercise(tokens, tokens.ne(pad) if self.left_to_right else tokens.eq(mask))
+        exercise = self.objective.exercise(self.decoder, frame, source, plain, target)
+        counted = exercise.counted.flatten()
         wanted = (
             torch.arange(len(counted), device=tokens.device)
             if everywhere
             else counted.nonzero().squeeze(1)
         )
-        states = self.decoder(tokens, frame, self.decoder.read(encoding), wanted=wanted)
-        return Prediction(
-            wanted,
-            counted[wanted],
-            self.decoder.logits(states),
-            self.encoder.predict_lengths(encoding) if self.predicts_length else None,
-        )
+        states = self.decoder(exercise.inputs, frame, source, wanted=wanted)
+        return Prediction(wanted, counted[wanted], self.decoder.logits(states), length_log_probs)
 
     def open_frame(
         self, lengths: Tensor, width: int, positions: Tensor | None, languages: Tensor | None

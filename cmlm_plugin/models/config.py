@@ -8,11 +8,12 @@ from fairseq.data import Dictionary
 from fairseq.dataclass import FairseqDataclass
 
 from cmlm_plugin.errors import UsageError
-from cmlm_plugin.flags import flag, require_at_least, require_fraction
+from cmlm_plugin.flags import flag, flag_name, require_at_least, require_fraction
 from cmlm_plugin.modules.layers import ACTIVATIONS
 from cmlm_plugin.modules.settings import StackSettings
 
 SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
+MOST_STRETCH = 4
 
 
 @dataclass
@@ -37,6 +38,13 @@ class ModelFlags(FairseqDataclass):
     share_decoder_input_output_embed: bool = flag(False, "one table for target and output words")
     paper_network: bool = flag(False, "the Mask-Predict paper's network, at any size")
     left_to_right: bool = flag(False, "a causal decoder, decoded by beam search")
+    ctc_stretch: Optional[float] = flag(
+        None, "give the decoder this many slots for each target token, and align by CTC"
+    )
+    glancing: float = flag(0.0, "the share of sentences whose masks follow the model's own errors")
+    correction: float = flag(
+        0.0, "the share of visible tokens that are the model's own guesses, to be restored"
+    )
     encoder_lang: Optional[str] = flag(
         None, "the pre-trained language that the source is in (default: --source-lang)"
     )
@@ -57,6 +65,19 @@ class ModelConfig(ModelFlags):
 def languages(cfg: ModelConfig, side: str) -> list[str]:
     """The names of a side's language embeddings, in row order."""
     return getattr(cfg, f"{side}_lang").split(",")
+
+
+def check_objective(cfg: ModelConfig) -> None:
+    require_fraction(cfg, "glancing", "correction", one_allowed=True)
+    if cfg.ctc_stretch is not None and not 1 < cfg.ctc_stretch <= MOST_STRETCH:
+        raise UsageError(
+            f"--ctc-stretch must be above 1 and at most {MOST_STRETCH}, not {cfg.ctc_stretch}."
+        )
+    for name in ("ctc_stretch", "glancing", "correction"):
+        if getattr(cfg, name) and (cfg.left_to_right or cfg.trained_by != "cmlm"):
+            raise UsageError(f"{flag_name(name)} needs --task cmlm without --left-to-right.")
+    if cfg.glancing == 1 and cfg.correction:
+        raise UsageError("--glancing 1 leaves no sentence for --correction. Lower it.")
 
 
 def stack_settings(cfg: ModelConfig, side: str, dictionary: Dictionary) -> StackSettings:

@@ -33,6 +33,13 @@ class Layout:
         return within(self.lengths, self.width)
 
     @cached_property
+    def real(self) -> Tensor:
+        """Of the flat tokens, those that are neither padding nor spare."""
+        if not self.packed:
+            return self.present.flatten()
+        return torch.arange(len(self._places_and_spares)) < len(self._places)
+
+    @cached_property
     def bounds(self) -> NDArray[np.int64]:
         """Packed row i runs from bounds[i] to bounds[i + 1]."""
         return np.concatenate([[0], self.lengths.numpy().cumsum()])

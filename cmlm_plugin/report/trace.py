@@ -7,10 +7,12 @@ from cmlm_plugin.translator import Draft
 
 # The least confidence for each of a terminal's colours: plain, yellow, red.
 COLOURS = [(0.7, "39"), (0.4, "33"), (0.0, "31")]
+EMPTY_SLOT = "·"
 
 
 def readable(pieces: Sequence[str]) -> list[str]:
-    """Each piece with the space that goes before it."""
+    """Each piece with the space that goes before it. An EOS before the end is an empty slot."""
+    pieces = [*(EMPTY_SLOT if one == "</s>" else one for one in pieces[:-1]), *pieces[-1:]]
     if any(WORD_START in piece for piece in pieces):
         return [piece.replace(WORD_START, " ").replace("</s>", " </s>") for piece in pieces]
     return [f" {piece}" for piece in pieces]

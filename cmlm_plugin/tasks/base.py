@@ -40,6 +40,9 @@ class SharedTaskConfig(FairseqDataclass):
     iter_decode_repeats_first: bool = flag(
         False, "mask a token that repeats its neighbour before any other"
     )
+    iter_decode_no_revision: bool = flag(
+        False, "predict only the masked tokens, even with a model trained with --correction"
+    )
     iter_decode_threshold: Optional[float] = flag(
         None, "never mask a token again that has this probability, and stop when all have it"
     )
@@ -101,6 +104,8 @@ class PluginTask(FairseqTask):
         if from_checkpoint:
             heap.prefer_huge_pages()
         model = super().build_model(cfg, from_checkpoint)
+        if model.objective.stretch and self.cfg.cuda_graphs and not from_checkpoint:
+            raise UsageError("--cuda-graphs does not work with --ctc-stretch. Drop one.")
         self.left_to_right = model.left_to_right
         self.max_source_tokens = min(self.max_positions()[0], model.max_positions()[0])
         return model

@@ -131,7 +131,10 @@ class CMLMTask(PluginTask, TranslationTask):
             )
         if seq_gen_cls or prefix_allowed_tokens_fn:
             raise UsageError("seq_gen_cls and prefix_allowed_tokens_fn need a left-to-right model.")
-        options = mask_predict_options(args, self.cfg, max_positions)
+        if len({model.objective.stretch for model in models}) > 1:
+            raise UsageError("the models of an ensemble must have the same --ctc-stretch.")
+        ctc = bool(models[0].objective.stretch)
+        options = mask_predict_options(args, self.cfg, max_positions, ctc=ctc)
         return MaskPredictGenerator(models, self.tgt_dict, options, reranker)
 
     def _check_references(self, args: Any) -> None:

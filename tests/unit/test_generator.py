@@ -243,3 +243,45 @@ def test_samples_differ_obey_the_bans_and_cool_down_to_the_best():
     for samples in decode(model, SOURCES, words=hot, candidates=20, nbest=20, min_len=3):
         assert len({tuple(words(one)) for one in samples}) == 20
         assert all(len(words(one)) >= 3 and not {*words(one)} & {*BANNED} for one in samples)
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_a_correcting_model_revises_all_but_what_is_given():
+    plain, correcting = network(), network(correction=0.3)
+    correcting.load_state_dict(plain.state_dict())
+
+    def found(model, **options):
+        return [(words(best), best["score"]) for (best,) in decode(model, SOURCES, **options)]
+
+    assert found(correcting, revise=False) == found(plain) != found(correcting)
+    given = torch.tensor([[9, 9, 10, EOS]] * len(SOURCES))
+    assert all(one[:2] == [9, 9] for one, _ in found(correcting, prefix=given[:, :2]))
+    scoring = {"target": given, "from_reference": "words"}
+    assert found(correcting, **scoring) == found(plain, **scoring)
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_slots_lose_their_repeats_and_blanks_in_any_batch():
+    model, merged = network(ctc_stretch=1.5), 0
+    with torch.no_grad():
+        model.decoder.output.weight[EOS] *= 2
+    target = torch.tensor([[5, 6, 7, 8, 9, 10, 11, EOS]] * len(SOURCES))
+    found = decode(model, SOURCES, target=target, from_reference="length", passes=Passes(1))
+    for source, (best,) in zip(SOURCES, found, strict=True):
+        log_probs = predict(model, [source], target[:1], target=target[:1]).logits.log_softmax(1)
+        log_probs[:, BANNED] = log_probs[0, EOS] = -math.inf
+        scores, slots = log_probs[:12].max(dim=1)
+        runs = slots.unique_consecutive().tolist()
+        merged += len(slots) - len(runs)
+        assert best["tokens"].tolist() == [*(one for one in runs if one != EOS), EOS]
+        assert best["score"] == pytest.approx(scores.mean().item(), abs=1e-4)
+    assert merged
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_slots_obey_the_limits_on_length():
+    model = network(ctc_stretch=4)
+    nothing, *rest = decode(model, [[EOS], *SOURCES], max_len_b=2, nbest=3)
+    assert [one["tokens"].tolist() for one in nothing] == [[EOS]]
+    assert max(len(words(one)) for hypotheses in rest for one in hypotheses) == 2
+    assert all(2 <= len(best["tokens"]) <= 14 for (best,) in decode(model, SOURCES))

@@ -17,7 +17,7 @@ TASK = SimpleNamespace(target_dictionary=dictionary(), dictionary_paths=dict)
 def test_cross_entropy_and_its_gradient_equal_torchs():
     logits, targets = torch.randn(7, 11, requires_grad=True), torch.randint(11, (7,))
     counted = torch.arange(7) != 2
-    ours, plain = smoothed_cross_entropy(logits, targets, counted, 0.1)
+    ours, plain = smoothed_cross_entropy(logits, targets[:, None], counted[:, None], 0.1)
     rows = logits[counted], targets[counted]
     stock = F.cross_entropy(*rows, label_smoothing=0.1, reduction="sum")
     torch.testing.assert_close(ours, stock)
@@ -27,7 +27,7 @@ def test_cross_entropy_and_its_gradient_equal_torchs():
 
 def test_only_masked_tokens_and_the_length_count():
     class Fixed(torch.nn.Module):
-        def forward(self):
+        def forward(self, target):
             places, counted = torch.tensor([0, 1, 2]), torch.tensor([True, False, True])
             tokens = torch.tensor([[1 / 8, 1 / 8, 1 / 4, 1 / 2]]).repeat(3, 1)
             lengths = torch.tensor([[0, 0, 3 / 4, 1 / 4]])

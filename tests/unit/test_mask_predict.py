@@ -43,7 +43,7 @@ def test_unknown_rules_are_refused(rule):
         Passes(rule=rule)
 
 
-def scripted(answers, lengths, passes, **shortcuts):
+def scripted(answers, lengths, passes, revise=False, **shortcuts):
     """The result, and the inputs of a model that gives these answers in turn."""
     inputs = []
 
@@ -52,7 +52,9 @@ def scripted(answers, lengths, passes, **shortcuts):
         return tuple(map(torch.tensor, answers[len(inputs) - 1]))
 
     start, lengths = torch.full((1, max(lengths)), 99), torch.tensor([lengths])
-    return mask_predict(predict, start, lengths, Passes(passes), Shortcuts(**shortcuts), 99), inputs
+    return mask_predict(
+        predict, start, lengths, Passes(passes), Shortcuts(**shortcuts), 99, revise=revise
+    ), inputs
 
 
 def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
@@ -65,6 +67,20 @@ def test_the_least_confident_are_masked_again_and_the_rest_keep_their_scores():
     assert inputs == [[[99, 99, 99, 99]], [[10, 99, 99, 13]], [[10, 21, 22, 99]]]
     assert result.history[:, 0].tolist() == [[10, 11, 12, 13], [10, 21, 22, 13], [10, 21, 22, 33]]
     assert result.log_probs[-1, 0].tolist() == pytest.approx([-0.1, -0.2, -0.05, -0.4])
+
+
+def test_revision_renews_the_visible_tokens_and_their_scores():
+    answers = [
+        ([10, 11, 12], [-0.1, -0.9, -0.5]),
+        ([20, 21, 22], [-0.8, -0.2, -0.3]),
+        ([30, 21, 32], [-0.4, -0.1, -0.1]),
+    ]
+    result, inputs = scripted(answers, [3], 3, revise=True)
+    assert inputs[1:] == [[[10, 99, 99]], [[99, 21, 22]]]
+    assert (result.history[-1].tolist(), result.scores.item()) == (
+        [[30, 21, 32]],
+        pytest.approx(-0.2),
+    )
 
 
 @pytest.mark.parametrize(("skip_idle", "calls"), [(True, 2), (False, 5)])

@@ -1,0 +1,56 @@
+"""A model trained with CTC, glancing and correction, through the real commands."""
+
+import pytest
+from commands import generate, interactive, refusal, run, train
+from conftest import trained
+from score_synthetic import score
+
+import cmlm_plugin
+
+OBJECTIVE = "--ctc-stretch 1.5 --glancing 0.25 --correction 0.3"
+
+
+@pytest.fixture(scope="module")
+def student(data, causal_model, once):
+    start = ["--finetune-from-model", causal_model / "model.pt"]
+    return once("student", trained(data, OBJECTIVE, start, "--max-update 300")) / "model"
+
+
+def test_it_learns_and_every_interface_agrees(raw, data, sources, student):
+    lines = run("cmlm translate --iterations 4 --beam 2", student, stdin=sources).out.splitlines()
+    assert score(lines, raw / "test.answers")[0] > 80
+    flags = "--iter-decode-max-iter 4 --beam 2"
+    assert generate(data, student, flags, "--post-process sentencepiece").best("D") == lines
+    assert interactive(student, flags, stdin=sources).best("D") == lines
+    found = cmlm_plugin.load(student).nbest(sources.splitlines(), iterations=4, beam=2)
+    assert [best.text for (best,) in found] == lines
+    for (best,) in found:
+        assert best.pieces.index("</s>") + 1 == len(best.confidences) < len(best.history[0].pieces)
+
+
+def test_visible_slots_are_revised_unless_that_is_turned_off(sources, student):
+    def revised(**options):
+        found = cmlm_plugin.load(student).nbest(sources.splitlines(), iterations=2, **options)
+        return any(
+            before != after and not masked
+            for first, second in (best.history for (best,) in found)
+            for before, after, masked in zip(
+                first.confidences, second.confidences, second.predicted, strict=True
+            )
+        )
+
+    assert revised() and not revised(iter_decode_no_revision=True)
+
+
+def test_what_needs_one_slot_a_token_is_refused(data, student, model):
+    assert "--prefix-size does not work with a --ctc-stretch model" in generate(
+        data, student, "--prefix-size 1", using=refusal
+    )
+    assert "without --ctc-stretch" in refusal("cmlm translate --fill", student)
+    both = ["--path", f"{student / 'model.pt'}:{model / 'model.pt'}"]
+    assert "same --ctc-stretch" in generate(data, student, both, using=refusal)
+
+
+def test_a_run_does_not_resume_as_another_kind(data, student):
+    error = train(data, student.parent / "checkpoints", "--max-update 301", using=refusal)
+    assert "from a run of --task cmlm --ctc-stretch 1.5" in error
