@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Recipes read these from the environment, which keeps paths with spaces whole.
 export DATA MONO RUN
 
-.PHONY: demo test lint multi30k mass bench bench-base bench-trained bench-training
+.PHONY: demo test lint multi30k multi30k-best mass bench bench-base bench-trained bench-training
 # Timings need the machine to themselves.
 .NOTPARALLEL:
 
@@ -12,6 +12,9 @@ demo: .venv/ready
 
 multi30k: .venv/ready
 	examples/multi30k.sh
+
+multi30k-best: .venv/ready
+	examples/multi30k_best.sh
 
 mass: .venv/ready
 	examples/mass.sh

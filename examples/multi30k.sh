@@ -4,6 +4,7 @@
 #   DATA=my_corpus SRC=fr TGT=en RUN=runs/mine examples/multi30k.sh [more fairseq-train flags]
 #
 # DATA holds train, valid and test, each as SPLIT.SRC and SPLIT.TGT or as SPLIT.tsv, plain or .gz.
+# BINARISED names data to train on in its place, such as cmlm distill's.
 # Run it again after an interruption and it resumes.
 source "$(dirname "$0")/common.sh"
 SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k}
@@ -16,10 +17,12 @@ fi
 find_pairs "$DATA" train && TRAIN=("${PAIRS[@]}")
 find_pairs "$DATA" valid && VALID=("${PAIRS[@]}")
 find_pairs "$DATA" test
-claim_run "$SRC $TGT $ARCH $VOCAB_SIZE $UPDATES $*" "${TRAIN[@]}" "${VALID[@]}" "${PAIRS[@]}"
+claim_run "$SRC $TGT $ARCH $VOCAB_SIZE $UPDATES $*" "${TRAIN[@]}" "${VALID[@]}" "${PAIRS[@]}" \
+  ${BINARISED:+"$BINARISED"/train.*}
 
-[[ -d $RUN/data ]] || cmlm prepare -s "$SRC" -t "$TGT" --vocab-size "$VOCAB_SIZE" \
-  --train "${TRAIN[@]}" --valid "${VALID[@]}" --test "${PAIRS[@]}" --out "$RUN/data"
+BINARISED=${BINARISED:-$RUN/data}
+[[ -d $BINARISED ]] || cmlm prepare -s "$SRC" -t "$TGT" --vocab-size "$VOCAB_SIZE" \
+  --train "${TRAIN[@]}" --valid "${VALID[@]}" --test "${PAIRS[@]}" --out "$BINARISED"
 
 if [[ " $* " == *" --left-to-right "* ]]; then
   DROPOUT=0.1 VALIDATION='{"beam": 1}'
@@ -32,7 +35,7 @@ fi
 
 if [[ ! -d $RUN/model ]]; then
   # Checkpoints follow updates and not epochs, so that a corpus of any size gets six.
-  train "$RUN" "$RUN/data" --user-dir cmlm_plugin --task cmlm --criterion cmlm_loss \
+  train "$RUN" "$BINARISED" --user-dir cmlm_plugin --task cmlm --criterion cmlm_loss \
     --arch "$ARCH" --share-all-embeddings --dropout "$DROPOUT" --length-loss-factor 0.1 \
     --optimizer muon --lr 1e-2 --muon-lr-scale 1 --clip-norm 1 \
     --lr-scheduler trapezoid --warmup-updates 50 --decay-fraction 0.9 --max-update "$UPDATES" \

@@ -56,3 +56,33 @@ def test_the_mass_recipe_leaves_two_scored_translators(raw, tmp_path):
     assert "train: 50 pairs" in done.stderr
     assert re.search(r"scratch +\d+\.\d\n +pretrained +\d+\.\d", done.stdout)
     assert "Loaded checkpoint" in (tmp_path / "my run" / "pretrained" / "train.log").read_text()
+
+
+def test_the_best_recipe_compares_a_student_with_its_teacher(raw, tmp_path):
+    sizes = [
+        "--max-source-positions",
+        "32",
+        "--max-target-positions",
+        "32",
+        "--encoder-embed-dim",
+        "32",
+    ]
+    recipe = ["examples/multi30k_best.sh", *sizes, "--skip-invalid-size-inputs-valid-test"]
+    corpus, run = tmp_path / "corpus", tmp_path / "my run"
+    corpus.mkdir()
+    for language in ("de", "en"):
+        lines = sorted((raw / f"train.{language}").read_text().splitlines(True), key=len)
+        for split, part in {"train": lines[:100], "valid": lines[:5], "test": lines[:5]}.items():
+            (corpus / f"{split}.{language}").write_text("".join(part))
+    (tmp_path / "more").write_text("Der Hund sieht die Katze heute.\n")
+    settings = {"DATA": corpus, "RUN": run, "VOCAB_SIZE": 150, "TEACHER_UPDATES": 1}
+
+    done = shell(*recipe, MONO=tmp_path / "more", **settings)
+    assert done.returncode == 0, done.stderr
+    assert "(101 training pairs)" in done.stderr
+    assert "(p = " in done.stdout
+    assert "Loaded checkpoint" in (run / "student" / "train.log").read_text()
+    assert "6 updates" in done.stderr  # a twentieth of the lines, and one
+
+    assert "other data or settings" in shell(*recipe, MONO="", **settings).stderr
+    assert "neither a file nor a folder" in shell(*recipe, MONO=tmp_path, **settings).stderr

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# A CMLM that nears its left-to-right teacher in four passes: train the teacher, let it translate
+# the training text, and train the student on that. It downloads Multi30k, or takes any corpus:
+#
+#   DATA=pairs MONO=text SRC=fr TGT=en RUN=runs/mine examples/multi30k_best.sh [fairseq-train flags]
+#
+# DATA is laid out as for multi30k.sh. MONO is optional: more source text, as a file or as a folder
+# with train.SRC, plain or .gz. Run it again after an interruption and it resumes.
+source "$(dirname "$0")/common.sh"
+SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k-best}
+
+if [[ -z ${DATA:-} ]]; then
+  DATA=$RUN/raw
+  download_multi30k "$DATA"
+  if [[ -z ${MONO:-} ]]; then
+    MONO=$DATA/mono
+    download_captions "$MONO" "$SRC"
+  fi
+fi
+export SRC TGT DATA
+TEXT=${MONO:-}
+if [[ -n $TEXT && ! -f $TEXT ]]; then
+  TEXT=$(find_text "$MONO" "train.$SRC") ||
+    fail "MONO=$MONO is neither a file nor a folder with train.$SRC (plain or .gz)."
+fi
+TEACHER=$RUN/teacher DISTILLED=$RUN/distilled STUDENT=$RUN/student
+
+echo "== The teacher"
+RUN=$TEACHER UPDATES=${TEACHER_UPDATES:-3600} "$EXAMPLES/multi30k.sh" \
+  --left-to-right --dropout 0.2 --weight-decay 0.1 --max-tokens 4096 "$@"
+
+echo "== Its translations"
+RUN=$DISTILLED claim_run "distilled" "$TEACHER/model/model.pt" ${TEXT:+"$TEXT"}
+if [[ ! -d $DISTILLED/data ]]; then
+  # int8 needs an x86 CPU.
+  PRECISION=$(python -c "import platform, torch
+print('int8' if platform.machine() == 'x86_64' and not torch.cuda.is_available() else 'fp32')")
+  cmlm distill "$TEACHER/model" "$TEACHER/data" ${TEXT:+--mono "$TEXT"} \
+    --beam 2 --decode-precision "$PRECISION" --out "$DISTILLED/data"
+fi
+
+echo "== The student"
+if [[ -z ${STUDENT_UPDATES:-} ]]; then
+  # An update holds some 200 lines, so a small corpus gets about ten passes.
+  find_pairs "$DATA" train
+  lines=$(gzip -cdf -- "${PAIRS[0]}" ${TEXT:+"$TEXT"} | wc -l)
+  STUDENT_UPDATES=$((lines < 60000 ? lines / 20 + 1 : 3000))
+fi
+RUN=$STUDENT BINARISED=$DISTILLED/data UPDATES=$STUDENT_UPDATES "$EXAMPLES/multi30k.sh" \
+  --finetune-from-model "$TEACHER/model/model.pt" --ctc-stretch 1.5 --glancing 0.25 \
+  --correction 0.3 --dropout 0.05 --weight-decay 0.05 --max-tokens 4096 "$@"
+
+echo "== The student against its teacher's beam 5, by paired bootstrap"
+sacrebleu "$STUDENT/references.$TGT" --metrics bleu chrf --paired-bs --format text --quiet --input \
+  "$TEACHER/test.beam5.$TGT" "$STUDENT"/test.iterations{4beam2,1beam5}."$TGT"
