@@ -3,10 +3,17 @@
 # Run that recipe first, with the same DATA and MONO. Name some trials, or none to run them all.
 source "$(dirname "$0")/../examples/common.sh"
 SRC=de TGT=en SOURCE_RUN=${SOURCE_RUN:-runs/multi30k-best} RUN=${RUN:-runs/ingredients}
-DATA=${DATA:-$SOURCE_RUN/raw} MONO=${MONO:-$SOURCE_RUN/raw/mono}
+DATA=${DATA:-$SOURCE_RUN/raw}
+if [[ -z ${MONO:-} ]]; then
+  MONO=$SOURCE_RUN/raw/mono
+  download_captions "$MONO" en
+fi
+GERMAN=$(find_text "$MONO" train.de) && ENGLISH=$(find_text "$MONO" train.en) ||
+  fail "$MONO needs train.de and train.en."
 REAL=$SOURCE_RUN/teacher/data DISTILLED=$SOURCE_RUN/distilled/data
 TEACHER=$SOURCE_RUN/teacher/model
 find_pairs "$DATA" valid
+claim_run ingredients "$TEACHER/model.pt" "$DISTILLED"/train.*
 
 # learn NAME DATA UPDATES FLAG... trains $RUN/NAME/model, unless that is done.
 learn() {
@@ -34,8 +41,7 @@ trial() {
     mono) learn "$1" "$DISTILLED" 900 ;;
     mass)
       [[ -d $RUN/text ]] || cmlm prepare --sentencepiece-model "$REAL/sentencepiece.bpe.model" \
-        --mono de "$(find_text "$MONO" train.de)" --mono en "$(find_text "$MONO" train.en)" \
-        --out "$RUN/text"
+        --mono de "$GERMAN" --mono en "$ENGLISH" --out "$RUN/text"
       learn pretraining "$RUN/text" 350 --task mass --mass-parallel
       learn "$1" "$DISTILLED" 600 --finetune-from-model "$RUN/pretraining/model/model.pt" ;;
     teacher) learn "$1" "$DISTILLED" 900 "${start[@]}" ;;

@@ -14,6 +14,7 @@ if [[ -z ${DATA:-} ]]; then
   DATA=$RUN/raw
   download_multi30k "$DATA"
 fi
+[[ -z ${BINARISED:-} || -d $BINARISED ]] || fail "BINARISED=$BINARISED is not a folder."
 find_pairs "$DATA" train && TRAIN=("${PAIRS[@]}")
 find_pairs "$DATA" valid && VALID=("${PAIRS[@]}")
 find_pairs "$DATA" test

@@ -4,10 +4,14 @@
 #
 #   DATA=pairs MONO=text SRC=fr TGT=en RUN=runs/mine examples/multi30k_best.sh [fairseq-train flags]
 #
-# DATA is laid out as for multi30k.sh. MONO is optional: more source text, as a file or as a folder
-# with train.SRC, plain or .gz. Run it again after an interruption and it resumes.
+# DATA is laid out as for multi30k.sh. MONO is more source text: a file, a folder with train.SRC,
+# or "none". Flags go to both models, and STUDENT_FLAGS to the student alone.
+# Run it again after an interruption and it resumes.
 source "$(dirname "$0")/common.sh"
 SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k-best}
+RUN=${RUN%/}
+[[ -z ${UPDATES:-}${BINARISED:-} ]] ||
+  fail "this recipe takes neither UPDATES nor BINARISED. Set TEACHER_UPDATES or STUDENT_UPDATES."
 
 if [[ -z ${DATA:-} ]]; then
   DATA=$RUN/raw
@@ -19,6 +23,7 @@ if [[ -z ${DATA:-} ]]; then
 fi
 export SRC TGT DATA
 TEXT=${MONO:-}
+[[ $TEXT != none ]] || TEXT=
 if [[ -n $TEXT && ! -f $TEXT ]]; then
   TEXT=$(find_text "$MONO" "train.$SRC") ||
     fail "MONO=$MONO is neither a file nor a folder with train.$SRC (plain or .gz)."
@@ -46,9 +51,11 @@ if [[ -z ${STUDENT_UPDATES:-} ]]; then
   lines=$(gzip -cdf -- "${PAIRS[0]}" ${TEXT:+"$TEXT"} | wc -l)
   STUDENT_UPDATES=$((lines < 60000 ? lines / 20 + 1 : 3000))
 fi
+read -ra own_flags <<<"${STUDENT_FLAGS:-}"
 RUN=$STUDENT BINARISED=$DISTILLED/data UPDATES=$STUDENT_UPDATES "$EXAMPLES/multi30k.sh" \
   --finetune-from-model "$TEACHER/model/model.pt" --ctc-stretch 1.5 --glancing 0.25 \
-  --correction 0.3 --dropout 0.05 --weight-decay 0.05 --max-tokens 4096 "$@"
+  --correction 0.3 --dropout 0.05 --weight-decay 0.05 --max-tokens 4096 "$@" \
+  ${own_flags[@]+"${own_flags[@]}"}
 
 echo "== The student against its teacher's beam 5, by paired bootstrap"
 sacrebleu "$STUDENT/references.$TGT" --metrics bleu chrf --paired-bs --format text --quiet --input \

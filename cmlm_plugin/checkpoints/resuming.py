@@ -33,4 +33,6 @@ def _kind(model: Any) -> str:
         return "--task mass" + ("" if model["left_to_right"] else " --mass-parallel")
     if stretch := model.get("ctc_stretch"):
         return f"--task cmlm --ctc-stretch {stretch}"
+    if model.get("correction"):
+        return "--task cmlm --correction"
     return "--task cmlm" + (" --left-to-right" if model["left_to_right"] else "")

@@ -44,4 +44,4 @@ def saved_chunks(folder: Path, settings: str) -> Iterator[SavedChunks]:
         raise UsageError(f"another run is using {folder}. Wait for it, or stop it.") from None
     with lock:
         yield SavedChunks(folder, settings)
-    shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)  # Windows keeps the open lock

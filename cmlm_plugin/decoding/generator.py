@@ -125,7 +125,7 @@ class MaskPredictGenerator:
         return lengths, refinement._replace(scores=scores)
 
     def _plan(self, given: Given, sources: Tensor) -> tuple[Tensor, ...]:
-        """The [B, C] lengths or slots, their scores, the [B] limits on words, the encodings."""
+        """The [B, C] slots to try, their scores, the [B] limits on words, the encodings."""
         options = self.options
         encodings = [model.encoder(sources) for model in self.models]
         length_scores = mean_probability(
@@ -144,9 +144,11 @@ class MaskPredictGenerator:
         else:
             lengths = given.reference.ne(self.pad).sum(dim=1, keepdim=True)
         scores = length_scores.gather(1, lengths.clamp(min=1))
-        if self.stretch:
-            lengths = slot_counts(lengths, self.stretch, self.max_target)
-        return lengths, scores, fewest, most, *chain(*encodings)
+        return self.slots(lengths), scores, fewest, most, *chain(*encodings)
+
+    def slots(self, lengths: Tensor) -> Tensor:
+        """The decoder's positions for candidates of these lengths."""
+        return slot_counts(lengths, self.stretch, self.max_target) if self.stretch else lengths
 
     def _word_limits(self, sources: Tensor, prefix: Tensor | None) -> tuple[Tensor, Tensor]:
         options, source_lengths = self.options, sources.ne(self.pad).sum(dim=1)
@@ -198,8 +200,8 @@ class MaskPredictGenerator:
         if given.prefix is not None:
             prefix = given.prefix[:, :width]
             start[:, : prefix.size(1)] = prefix.masked_fill(prefix == self.pad, mask)
-        # A reference's word must be scored unseen.
-        revise = options.revise and options.from_reference != "words"
+        # A reference's word must be scored unseen, and a sample would be drawn anew in each pass.
+        revise = options.revise and options.from_reference != "words" and not options.words.sampling
         prior = options.length_prob_weight * length_scores
         refinement = mask_predict(
             predict,

@@ -43,6 +43,7 @@ def rank(
             "positional_scores": scores,
             "alignment": None,
             "steps": steps,
+            "slots": length,
             "history": history,
         }
 

@@ -66,6 +66,7 @@ EXCLUDES = {search: SEARCHES[place + 1 :] for place, search in enumerate(SEARCHE
     "score_reference": sorted((MASK_PREDICT | BEAM_SEARCH) - PASSES - {"score_reference"}),
     "gold_length": [*LENGTH_LIMITS, "beam", "iter_decode_with_beam", "nbest", "score_reference"],
     "sampling_topk": ["sampling_topp"],
+    "iter_decode_no_revision": ["sampling", "score_reference"],
     "unnormalized": ["lenpen"],
     "iter_decode_prune": ["nbest"],
     "iter_decode_force_max_iter": [*SHORTCUT_FLAGS],

@@ -28,7 +28,8 @@ class Alignment(NamedTuple):
 
 
 def slot_counts(lengths: Tensor, stretch: float | Tensor, limit: int) -> Tensor:
-    return (lengths * stretch).ceil().long().clamp(max=limit)
+    # Without the margin, rounding would make 1.2 * 25 into 31 slots.
+    return (lengths * stretch - 1e-3).ceil().long().clamp(max=limit)
 
 
 def slots_for(target: Tensor, stretch: float, *, limit: int, pad: int, jitter: bool) -> Tensor:

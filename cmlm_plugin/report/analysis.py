@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 from sacrebleu.metrics import BLEU, CHRF
 
 from cmlm_plugin.data.symbols import encode_pieces
@@ -92,9 +93,10 @@ class Analysis:
             [one for one in best["tokens"].tolist() if one != self.eos] for best, *_ in found
         ]
         texts = [self.translator.text(ids) for ids in outputs]
+        gold = decoder.generator.slots(torch.tensor([*map(len, self.targets)])).tolist()
         recalled = sum(
-            any(len(one["tokens"]) == len(target) for one in hypotheses)
-            for hypotheses, target in zip(found, self.targets, strict=True)
+            any(one["slots"] == slots for one in hypotheses)
+            for hypotheses, slots in zip(found, gold, strict=True)
         )
         by_length = {
             name: BLEU()

@@ -41,10 +41,10 @@ class SharedTaskConfig(FairseqDataclass):
         False, "mask a token that repeats its neighbour before any other"
     )
     iter_decode_no_revision: bool = flag(
-        False, "predict only the masked tokens, even with a model trained with --correction"
+        False, "predict only the masked tokens, with a model that would revise the others"
     )
     iter_decode_threshold: Optional[float] = flag(
-        None, "never mask a token again that has this probability, and stop when all have it"
+        None, "mask no token that has this probability, and stop when all have it"
     )
     iter_decode_prune: Optional[float] = flag(
         None, "drop a length whose mean log-probability trails the best by more than this"

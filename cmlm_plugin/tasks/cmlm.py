@@ -135,6 +135,8 @@ class CMLMTask(PluginTask, TranslationTask):
             raise UsageError("the models of an ensemble must have the same --ctc-stretch.")
         ctc = bool(models[0].objective.stretch)
         options = mask_predict_options(args, self.cfg, max_positions, ctc=ctc)
+        if not (options.revise or all(model.objective.revises for model in models)):
+            raise UsageError("this model never revises. Drop --iter-decode-no-revision.")
         return MaskPredictGenerator(models, self.tgt_dict, options, reranker)
 
     def _check_references(self, args: Any) -> None:

@@ -59,23 +59,16 @@ def test_the_mass_recipe_leaves_two_scored_translators(raw, tmp_path):
 
 
 def test_the_best_recipe_compares_a_student_with_its_teacher(raw, tmp_path):
-    sizes = [
-        "--max-source-positions",
-        "32",
-        "--max-target-positions",
-        "32",
-        "--encoder-embed-dim",
-        "32",
-    ]
-    recipe = ["examples/multi30k_best.sh", *sizes, "--skip-invalid-size-inputs-valid-test"]
+    sizes = ["--max-source-positions", "64", "--max-target-positions", "64"]
+    recipe = ["examples/multi30k_best.sh", *sizes, "--encoder-embed-dim", "32"]
     corpus, run = tmp_path / "corpus", tmp_path / "my run"
     corpus.mkdir()
     for language in ("de", "en"):
-        lines = sorted((raw / f"train.{language}").read_text().splitlines(True), key=len)
-        for split, part in {"train": lines[:100], "valid": lines[:5], "test": lines[:5]}.items():
-            (corpus / f"{split}.{language}").write_text("".join(part))
+        lines = (raw / f"train.{language}").read_text().splitlines(keepends=True)
+        for split, count in {"train": 100, "valid": 3, "test": 5}.items():
+            (corpus / f"{split}.{language}").write_text("".join(lines[:count]))
     (tmp_path / "more").write_text("Der Hund sieht die Katze heute.\n")
-    settings = {"DATA": corpus, "RUN": run, "VOCAB_SIZE": 150, "TEACHER_UPDATES": 1}
+    settings = {"DATA": corpus, "RUN": run, "VOCAB_SIZE": 300, "TEACHER_UPDATES": 1}
 
     done = shell(*recipe, MONO=tmp_path / "more", **settings)
     assert done.returncode == 0, done.stderr
@@ -84,5 +77,5 @@ def test_the_best_recipe_compares_a_student_with_its_teacher(raw, tmp_path):
     assert "Loaded checkpoint" in (run / "student" / "train.log").read_text()
     assert "6 updates" in done.stderr  # a twentieth of the lines, and one
 
-    assert "other data or settings" in shell(*recipe, MONO="", **settings).stderr
+    assert "other data or settings" in shell(*recipe, MONO="none", **settings).stderr
     assert "neither a file nor a folder" in shell(*recipe, MONO=tmp_path, **settings).stderr

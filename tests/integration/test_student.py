@@ -47,6 +47,7 @@ def test_what_needs_one_slot_a_token_is_refused(data, student, model):
         data, student, "--prefix-size 1", using=refusal
     )
     assert "without --ctc-stretch" in refusal("cmlm translate --fill", student)
+    assert "never revises" in refusal("cmlm translate --iter-decode-no-revision", model)
     both = ["--path", f"{student / 'model.pt'}:{model / 'model.pt'}"]
     assert "same --ctc-stretch" in generate(data, student, both, using=refusal)
 
@@ -54,3 +55,16 @@ def test_what_needs_one_slot_a_token_is_refused(data, student, model):
 def test_a_run_does_not_resume_as_another_kind(data, student):
     error = train(data, student.parent / "checkpoints", "--max-update 301", using=refusal)
     assert "from a run of --task cmlm --ctc-stretch 1.5" in error
+
+
+def test_cuda_graphs_are_refused(data, tmp_path):
+    error = train(data, tmp_path, OBJECTIVE, "--cuda-graphs --max-update 1", using=refusal)
+    assert "--cuda-graphs does not work with --ctc-stretch" in error
+
+
+def test_the_trace_and_the_report_understand_slots(raw, sources, student, tmp_path):
+    assert "·" in run("cmlm translate --trace", student, stdin=sources.splitlines()[0]).err
+    pairs, flags = [raw / "test.de", raw / "test.en"], "--iterations 1 --beam 1 --out"
+    table = run("cmlm report", student, pairs, flags, tmp_path / "report.html").out
+    (gold,) = (row.split() for row in table.splitlines() if row.split()[:2] == ["1", "gold"])
+    assert gold[5] == "100.0"  # its recall of the length

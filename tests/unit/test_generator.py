@@ -1,5 +1,6 @@
 import math
 import random
+from itertools import pairwise
 
 import paper_algorithm
 import pytest
@@ -285,3 +286,10 @@ def test_slots_obey_the_limits_on_length():
     assert [one["tokens"].tolist() for one in nothing] == [[EOS]]
     assert max(len(words(one)) for hypotheses in rest for one in hypotheses) == 2
     assert all(2 <= len(best["tokens"]) <= 14 for (best,) in decode(model, SOURCES))
+
+
+def test_a_sample_is_not_drawn_again_where_it_is_visible():
+    hot = WordRules(sampling=Sampling(), temperature=5)
+    for (best,) in decode(network(correction=0.3), SOURCES, words=hot, keep_history=True):
+        for before, after in pairwise(best["history"]):
+            assert before["tokens"].eq(after["tokens"])[~after["predicted"]].all()

@@ -53,6 +53,7 @@ def test_slots_leave_room_for_blanks_within_the_limit():
 
     assert slots(TARGET, 1.5) == [8, 6, 2]
     assert slots(TARGET, 1.1) == [6, 6, 2]
+    assert slots(torch.arange(4, 29).unsqueeze(0), 1.2) == [30]
     assert slots(TARGET, 2, limit=7) == [7, 7, 2]
     assert {*slots(TARGET[:1].expand(200, -1), 1.5, jitter=True)} == {7, 8, 9}
 
