@@ -1,13 +1,11 @@
 #!/usr/bin/env bash
 # What each ingredient of make multi30k-best adds, on the validation set, in about equal time.
-# Run that recipe first, with the same DATA and MONO. Name some trials, or none to run them all.
+# Run that recipe first, with the same DATA and MONO: Multi30k's other captions, which make mass
+# downloads. Name some trials, or none to run them all.
 source "$(dirname "$0")/../examples/common.sh"
 SRC=de TGT=en SOURCE_RUN=${SOURCE_RUN:-runs/multi30k-best} RUN=${RUN:-runs/ingredients}
 DATA=${DATA:-$SOURCE_RUN/raw}
-if [[ -z ${MONO:-} ]]; then
-  MONO=$SOURCE_RUN/raw/mono
-  download_captions "$MONO" en
-fi
+MONO=${MONO:-runs/mass/raw/mono}
 GERMAN=$(find_text "$MONO" train.de) && ENGLISH=$(find_text "$MONO" train.en) ||
   fail "$MONO needs train.de and train.en."
 REAL=$SOURCE_RUN/teacher/data DISTILLED=$SOURCE_RUN/distilled/data

@@ -4,8 +4,8 @@
 #
 #   DATA=pairs MONO=text SRC=fr TGT=en RUN=runs/mine examples/multi30k_best.sh [fairseq-train flags]
 #
-# DATA is laid out as for multi30k.sh. MONO is more source text: a file, a folder with train.SRC,
-# or "none". Flags go to both models, and STUDENT_FLAGS to the student alone.
+# DATA is laid out as for multi30k.sh. MONO is optional: more source text, as a file or a folder
+# with train.SRC. Flags go to both models, and STUDENT_FLAGS to the student alone.
 # Run it again after an interruption and it resumes.
 source "$(dirname "$0")/common.sh"
 SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k-best}
@@ -16,14 +16,9 @@ RUN=${RUN%/}
 if [[ -z ${DATA:-} ]]; then
   DATA=$RUN/raw
   download_multi30k "$DATA"
-  if [[ -z ${MONO:-} ]]; then
-    MONO=$DATA/mono
-    download_captions "$MONO" "$SRC"
-  fi
 fi
 export SRC TGT DATA
 TEXT=${MONO:-}
-[[ $TEXT != none ]] || TEXT=
 if [[ -n $TEXT && ! -f $TEXT ]]; then
   TEXT=$(find_text "$MONO" "train.$SRC") ||
     fail "MONO=$MONO is neither a file nor a folder with train.$SRC (plain or .gz)."

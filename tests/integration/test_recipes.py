@@ -77,5 +77,5 @@ def test_the_best_recipe_compares_a_student_with_its_teacher(raw, tmp_path):
     assert "Loaded checkpoint" in (run / "student" / "train.log").read_text()
     assert "6 updates" in done.stderr  # a twentieth of the lines, and one
 
-    assert "other data or settings" in shell(*recipe, MONO="none", **settings).stderr
+    assert "other data or settings" in shell(*recipe, MONO="", **settings).stderr
     assert "neither a file nor a folder" in shell(*recipe, MONO=tmp_path, **settings).stderr
