@@ -92,8 +92,3 @@ download_multi30k() {
     download "$1/test.$language.gz" "task1/raw/test_2016_flickr.$language.gz"
   done
 }
-
-# download_captions FOLDER LANGUAGE fetches 145,000 more captions, which are not translations.
-download_captions() {
-  download "$1/train.$2.gz" task2/raw/train.{1..5}."$2".gz
-}

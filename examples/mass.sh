@@ -16,7 +16,7 @@ if [[ -z ${DATA:-} && -z ${MONO:-} ]]; then
   DATA=$RUN/raw MONO=$RUN/raw/mono
   download_multi30k "$DATA"
   for language in "$SRC" "$TGT"; do
-    download_captions "$MONO" "$language"
+    download "$MONO/train.$language.gz" task2/raw/train.{1..5}."$language".gz
   done
 fi
 [[ -n ${DATA:-} && -n ${MONO:-} ]] || fail "set both DATA and MONO, or neither."

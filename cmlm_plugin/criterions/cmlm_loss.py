@@ -53,11 +53,11 @@ class CMLMLoss(FairseqCriterion):
         self, model: nn.Module, sample: dict[str, Any]
     ) -> tuple[Tensor, Tensor | int, dict[str, Any]]:
         """Return sums. fairseq divides by the total sample size of all ranks and micro-batches."""
-        target = sample["target"]
+        target = pad_on_right(sample["target"], self.padding_idx)
         prediction = model(**sample["net_input"], target=target)
         logits, counted = prediction.logits, prediction.counted
         tokens, shares = prediction.alignment or Alignment(
-            pad_on_right(target, self.padding_idx).flatten()[prediction.places, None],
+            target.flatten()[prediction.places, None],
             counted.unsqueeze(1),
         )
         loss, nll_loss = smoothed_cross_entropy(logits, tokens, shares, self.label_smoothing)

@@ -116,14 +116,13 @@ class CMLMModel(BaseFairseqModel):
         """Predict the masked target tokens, or all of them when left-to-right.
 
         `positions` places a MASS span, which must be padded on the right, in its sentence.
-        CTC needs the `target`. So do glancing and correction, which apply only in training.
+        CTC needs the `target`, padded on the right. In training, so do glancing and correction.
         `everywhere` predicts at all places, so that no shape depends on the masks.
         """
         pad, mask = self.decoder.settings.pad, self.decoder.settings.mask
         encoding = self.encoder(src_tokens, source_languages)
         length_log_probs = self.encoder.predict_lengths(encoding) if self.predicts_length else None
         tokens = pad_on_right(prev_output_tokens, pad)
-        target = None if target is None else pad_on_right(target, pad)
         if self.objective.stretch:
             assert target is not None
             layout, logits, alignment = self.objective.predict_slots(
