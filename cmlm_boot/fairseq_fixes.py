@@ -5,6 +5,7 @@ A fix is a context manager around the execution of the fairseq module that it na
 
 import dataclasses
 import functools
+import gc
 import importlib
 import logging
 import os
@@ -199,15 +200,31 @@ def let_the_plugin_prepare_commands(module: Any) -> Iterator[None]:
 
 
 @repairs("fairseq.distributed.utils")
-def resume_with_several_processes(module: Any) -> Iterator[None]:
+def run_several_processes(module: Any) -> Iterator[None]:
     """Rank 0 sends the others its checkpoint with objects in it that `weights_only` refuses.
 
-    And with no GPU, fairseq spawns no process and reports success.
+    With no GPU, fairseq spawns no process and reports success. And it never ends gloo's threads,
+    which abort the process if they free a tensor while Python exits.
     """
     yield
     import torch
 
-    stock = module.call_main
+    stock, stock_rank = module.call_main, module.distributed_main
+
+    @functools.wraps(stock_rank)
+    def distributed_main(*arguments: Any) -> None:
+        # Imported later, by the optimizer, it would keep the first group as a default argument.
+        importlib.import_module("torch.distributed.nn")
+        try:
+            stock_rank(*arguments)
+        except SystemExit as stop:
+            if stop.code:  # the other ranks may never answer
+                raise
+        # The threads end with the last reference to their group, and the trainer holds one.
+        gc.collect()
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+        vars(module.get_global_group).pop("_global_group", None)
 
     def broadcast(obj: Any, src_rank: int, group: Any, dist_device: Any) -> Any:
         box = [obj]  # from a rank of the same run, and never from a file
@@ -224,6 +241,7 @@ def resume_with_several_processes(module: Any) -> Iterator[None]:
         stock(cfg, main, **options)
 
     module._broadcast_object_slow, module.call_main = broadcast, call_main
+    module.distributed_main = distributed_main
 
 
 @repairs("fairseq.models.distributed_fairseq_model")
@@ -275,6 +293,7 @@ NOISE = [
     (r"\s*The strict flag in the compose API is deprecated", r"hydra\."),
     (r"'pin_memory' argument is set as true but no accelerator", r"torch\."),
     (r"`torch\.cuda\.amp\.\w+\(args\.\.\.\)` is deprecated", r"fairseq\."),
+    (r"`broadcast_buffers` is deprecated", r"cmlm_boot\."),
     (r".*invalid escape sequence", r".*fairseq.models.wav2vec"),  # blamed by its path
 ]
 

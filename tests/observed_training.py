@@ -1,7 +1,6 @@
 """fairseq-train, after which each rank saves its weights and the masks that it trained on."""
 
 import os
-import sys
 from pathlib import Path
 
 import torch
@@ -25,4 +24,7 @@ def train_step(trainer, samples):
 
 if __name__ == "__main__":
     Trainer.train_step = train_step
-    sys.exit(train.cli_main())
+    train.cli_main()
+    # One that is left can abort the exit, though only when it is scheduled late.
+    threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), threads
