@@ -5,7 +5,8 @@
 #   DATA=pairs MONO=text SRC=fr TGT=en RUN=runs/mine examples/multi30k_best.sh [fairseq-train flags]
 #
 # DATA is laid out as for multi30k.sh. MONO is optional: more source text, as a file or a folder
-# with train.SRC. Flags go to both models, and STUDENT_FLAGS to the student alone.
+# with train.SRC. Flags go to both models, STUDENT_FLAGS to the student alone, and DISTILL_FLAGS
+# to cmlm distill.
 # Run it again after an interruption and it resumes.
 source "$(dirname "$0")/common.sh"
 SRC=${SRC:-de} TGT=${TGT:-en} RUN=${RUN:-runs/multi30k-best}
@@ -26,30 +27,20 @@ fi
 TEACHER=$RUN/teacher DISTILLED=$RUN/distilled STUDENT=$RUN/student
 
 echo "== The teacher"
-RUN=$TEACHER UPDATES=${TEACHER_UPDATES:-3600} "$EXAMPLES/multi30k.sh" \
+RUN=$TEACHER UPDATES=${TEACHER_UPDATES:-6600} "$EXAMPLES/multi30k.sh" \
   --left-to-right --dropout 0.2 --weight-decay 0.1 --max-tokens 4096 "$@"
 
 echo "== Its translations"
-RUN=$DISTILLED claim_run "distilled" "$TEACHER/model/model.pt" ${TEXT:+"$TEXT"}
-if [[ ! -d $DISTILLED/data ]]; then
-  # int8 needs an x86 CPU.
-  PRECISION=$(python -c "import platform, torch
-print('int8' if platform.machine() == 'x86_64' and not torch.cuda.is_available() else 'fp32')")
-  cmlm distill "$TEACHER/model" "$TEACHER/data" ${TEXT:+--mono "$TEXT"} \
-    --beam 2 --decode-precision "$PRECISION" --out "$DISTILLED/data"
-fi
+RUN=$DISTILLED claim_run "${DISTILL_FLAGS:-}" "$TEACHER/model/model.pt" ${TEXT:+"$TEXT"}
+read -ra own_flags <<<"${DISTILL_FLAGS:-}"
+[[ -d $DISTILLED/data ]] || cmlm distill "$TEACHER/model" "$TEACHER/data" ${TEXT:+--mono "$TEXT"} \
+  --out "$DISTILLED/data" ${own_flags[@]+"${own_flags[@]}"}
 
 echo "== The student"
-if [[ -z ${STUDENT_UPDATES:-} ]]; then
-  # An update holds some 200 lines, so a small corpus gets about ten passes.
-  find_pairs "$DATA" train
-  lines=$(gzip -cdf -- "${PAIRS[0]}" ${TEXT:+"$TEXT"} | wc -l)
-  STUDENT_UPDATES=$((lines < 60000 ? lines / 20 + 1 : 3000))
-fi
 read -ra own_flags <<<"${STUDENT_FLAGS:-}"
-RUN=$STUDENT BINARISED=$DISTILLED/data UPDATES=$STUDENT_UPDATES "$EXAMPLES/multi30k.sh" \
+RUN=$STUDENT BINARISED=$DISTILLED/data UPDATES=${STUDENT_UPDATES:-3600} "$EXAMPLES/multi30k.sh" \
   --finetune-from-model "$TEACHER/model/model.pt" --ctc-stretch 1.5 --glancing 0.25 \
-  --correction 0.3 --dropout 0.05 --weight-decay 0.05 --max-tokens 4096 "$@" \
+  --correction 0.3 --dropout 0.1 --weight-decay 0.05 --max-tokens 4096 "$@" \
   ${own_flags[@]+"${own_flags[@]}"}
 
 echo "== The student against its teacher's beam 5, by paired bootstrap"

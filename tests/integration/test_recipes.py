@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cmlm_plugin
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -68,14 +70,15 @@ def test_the_best_recipe_compares_a_student_with_its_teacher(raw, tmp_path):
         for split, count in {"train": 100, "valid": 3, "test": 5}.items():
             (corpus / f"{split}.{language}").write_text("".join(lines[:count]))
     (tmp_path / "more").write_text("Der Hund sieht die Katze heute.\n")
-    settings = {"DATA": corpus, "RUN": run, "VOCAB_SIZE": 300, "TEACHER_UPDATES": 1}
+    settings = {"DATA": corpus, "RUN": run, "VOCAB_SIZE": 300, "DISTILL_FLAGS": "--keep-real"}
+    settings |= {"TEACHER_UPDATES": 1, "STUDENT_UPDATES": 2, "STUDENT_FLAGS": "--ctc-stretch 2"}
 
     done = shell(*recipe, MONO=tmp_path / "more", **settings)
     assert done.returncode == 0, done.stderr
-    assert "(101 training pairs)" in done.stderr
+    assert "(201 training pairs)" in done.stderr
     assert "(p = " in done.stdout
     assert "Loaded checkpoint" in (run / "student" / "train.log").read_text()
-    assert "6 updates" in done.stderr  # a twentieth of the lines, and one
+    assert cmlm_plugin.load(run / "student" / "model").model.objective.stretch == 2
 
     assert "other data or settings" in shell(*recipe, MONO="", **settings).stderr
     assert "neither a file nor a folder" in shell(*recipe, MONO=tmp_path, **settings).stderr
