@@ -20,6 +20,7 @@ SMALL = """--arch cmlm_tiny --encoder-layers 2 --decoder-layers 2 --encoder-embe
 TRAINING = f"""{PLUGIN} --criterion cmlm_loss {SMALL} --dropout 0 --optimizer muon --lr 8e-3
     --clip-norm 1 --lr-scheduler trapezoid --warmup-updates 20 --max-tokens 1024 --num-workers 0
     --log-format json"""
+OBJECTIVE = "--ctc-stretch 1.5 --glancing 0.25 --correction 0.3"
 
 
 @dataclass

@@ -5,7 +5,7 @@ import os
 
 import pytest
 import torch
-from commands import run, train
+from commands import OBJECTIVE, run, train
 from synthetic_corpus import write_corpus
 
 # The tests run side by side, one to a core.
@@ -82,6 +82,12 @@ def model(data, once):
 @pytest.fixture(scope="session")
 def causal_model(data, once):
     return once("causal", trained(data, "--max-update 500 --left-to-right")) / "model"
+
+
+@pytest.fixture(scope="session")
+def student(data, causal_model, once):
+    start = ["--finetune-from-model", causal_model / "model.pt"]
+    return once("student", trained(data, OBJECTIVE, start, "--max-update 300")) / "model"
 
 
 @pytest.fixture(scope="session")

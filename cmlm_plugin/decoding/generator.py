@@ -202,6 +202,7 @@ class MaskPredictGenerator:
             start[:, : prefix.size(1)] = prefix.masked_fill(prefix == self.pad, mask)
         # A reference's word must be scored unseen, and a sample would be drawn anew in each pass.
         revise = options.revise and options.from_reference != "words" and not options.words.sampling
+        revise &= all(model.objective.revises for model in self.models)
         prior = options.length_prob_weight * length_scores
         refinement = mask_predict(
             predict,
@@ -211,7 +212,8 @@ class MaskPredictGenerator:
             options.shortcuts,
             mask,
             score=lambda sums, counts: (sums + prior) / counts**options.lenpen,
-            revise=revise and all(model.objective.revises for model in self.models),
+            revise=revise,
+            blank=self.eos if self.stretch and revise else None,
         )
         if not self.stretch:
             return refinement

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cmlm_plugin.decoding.schedule import Passes, mask_counts
+from cmlm_plugin.decoding.schedule import Passes, mask_counts, still_open
 from cmlm_plugin.modules import hardware
 from cmlm_plugin.modules.padding import within
-from cmlm_plugin.modules.selection import lowest
+from cmlm_plugin.modules.selection import equals_previous, lowest
 
 # Given [B * C, N] tokens and the flat indices of M of them: M tokens and log-probabilities.
 Predict = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -36,7 +36,7 @@ class Refinement(NamedTuple):
 
 def weaker_of_repeats(tokens: Tensor, log_probs: Tensor, present: Tensor) -> Tensor:
     """Of two equal neighbours, mark the less likely one."""
-    repeats = (tokens[:, 1:] == tokens[:, :-1]) & present[:, 1:]
+    repeats = (equals_previous(tokens) & present)[:, 1:]
     left = log_probs[:, :-1] < log_probs[:, 1:]
     return F.pad(repeats & left, (0, 1)) | F.pad(repeats & ~left, (1, 0))
 
@@ -50,11 +50,13 @@ def mask_predict(
     mask: int,
     score: Callable[[Tensor, Tensor], Tensor] = torch.div,
     revise: bool = False,
+    blank: int | None = None,
 ) -> Refinement:
     """Fill the masks of [B, N] `start` tokens at each of the [B, C] lengths; 0 is no candidate.
 
     `score` ranks the candidates by the sums of their log-probabilities and the numbers summed.
     With `revise`, each pass also predicts the visible tokens that were not given.
+    Given CTC's `blank`, the masks follow `still_open` in place of the paper's counts.
     With fixed shapes nothing is read back from the device, so every pass runs.
     """
     fixed_shapes = hardware.wants_fixed_shapes(lengths.device)
@@ -66,7 +68,7 @@ def mask_predict(
     schedule = mask_counts(gaps, passes.for_lengths(gaps), steps)
     log_probs = torch.zeros_like(free, dtype=torch.float32)
     last_inputs, passes_made, out = None, torch.zeros_like(rows), lengths == 0
-    history = []
+    masked, history = free, []
 
     def scores() -> Tensor:
         sums = log_probs.sum(dim=1).view_as(lengths)
@@ -76,7 +78,10 @@ def mask_predict(
         confidence = log_probs
         if step and shortcuts.repeats_first:
             confidence = log_probs - 1000 * weaker_of_repeats(tokens, log_probs, present)
-        masked = lowest(confidence, free, counts)
+        if step and blank is not None:
+            masked = still_open(masked, log_probs, tokens != blank, free) & (counts > 0)[:, None]
+        else:
+            masked = lowest(confidence, free, counts)
         if step and shortcuts.threshold is not None:
             masked &= confidence < math.log(shortcuts.threshold)
         if step and shortcuts.prune is not None:

@@ -1,6 +1,7 @@
-"""How many passes a sentence gets, and how many tokens each pass predicts."""
+"""How many passes a sentence gets, and what each pass predicts."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from cmlm_plugin.errors import UsageError
+from cmlm_plugin.modules.selection import lowest
 
 RULE_NAMES = "N, N/k (as in N/4), sqrt or log2"
+SURE = 0.7  # a slot's probability; validation BLEU is level from 0.65 to 0.8
 
 
 @dataclass(frozen=True)
@@ -51,3 +54,18 @@ def mask_counts(lengths: Tensor, passes: Tensor, step: Tensor | int) -> Tensor:
     """
     counts = (lengths * (passes - step) // passes).clamp(min=1)
     return counts * (step < passes)
+
+
+def still_open(masked: Tensor, log_probs: Tensor, words: Tensor, free: Tensor) -> Tensor:
+    """Of the CTC slots that a pass found `masked`, those to mask again. All are [rows, slots].
+
+    The sure slots settle, and so does the first of the `words` in each run of unsure ones. The
+    paper's counts would spend the passes on blanks and easy words, and leave each hard phrase to
+    be guessed whole in the last. As in the paper, a row always masks its weakest `free` slot if
+    it has no other.
+    """
+    unsure = masked & (log_probs < math.log(SURE))
+    words_so_far = (unsure & words).cumsum(dim=1)
+    before_run = words_so_far.masked_fill(unsure, 0).cummax(dim=1).values
+    left = unsure & ~(words & (words_so_far == before_run + 1))
+    return left | lowest(log_probs, free, (~left.any(dim=1)).long())

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from cmlm_plugin.modules.selection import at_random
+from cmlm_plugin.modules.selection import at_random, draws
 
 REVEALED_PER_ERROR = 0.5
 
@@ -21,7 +20,7 @@ def with_glances(
     """Glancing (Qian et al. 2021): a share of the rows show more tokens the worse their guess."""
     errors = (guesses.ne(target) & present).sum(dim=1)
     revealed = at_random(present, (REVEALED_PER_ERROR * errors).long())
-    hidden, rows = present & ~revealed, _draws(target[:, :1]) < share
+    hidden, rows = present & ~revealed, draws(target[:, :1]) < share
     return Exercise(
         target.masked_fill(hidden, mask).where(rows, plain.inputs),
         hidden.where(rows, plain.counted),
@@ -30,9 +29,5 @@ def with_glances(
 
 def with_guesses(plain: Exercise, guesses: Tensor, present: Tensor, *, rate: float) -> Exercise:
     """Correction (Huang et al. 2022): some visible tokens are guesses, and must be restored."""
-    guessed = present & ~plain.counted & (_draws(guesses) < rate)
+    guessed = present & ~plain.counted & (draws(guesses) < rate)
     return Exercise(guesses.where(guessed, plain.inputs), plain.counted | guessed)
-
-
-def _draws(like: Tensor) -> Tensor:
-    return torch.rand_like(like, dtype=torch.float32)

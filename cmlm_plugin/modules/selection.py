@@ -1,7 +1,8 @@
-"""Picking columns of each row by their scores."""
+"""Picking columns of each row."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cmlm_plugin.modules.padding import within
 
@@ -12,8 +13,16 @@ def lowest(scores: Tensor, present: Tensor, counts: Tensor) -> Tensor:
     return torch.empty_like(present).scatter_(1, order, within(counts, present.size(1))) & present
 
 
+def draws(like: Tensor) -> Tensor:
+    return torch.rand_like(like, dtype=torch.float32)
+
+
 def at_random(present: Tensor, counts: Tensor) -> Tensor:
-    return lowest(torch.rand_like(present, dtype=torch.float32), present, counts)
+    return lowest(draws(present), present, counts)
+
+
+def equals_previous(tokens: Tensor) -> Tensor:
+    return F.pad(tokens[..., 1:] == tokens[..., :-1], (1, 0))
 
 
 def highest(scores: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cmlm_plugin.modules.layout import Layout
+from cmlm_plugin.modules.selection import draws, equals_previous
 
 # Training varies the stretch this much, so that the model does not count on an exact length.
 JITTER = 0.2
@@ -35,8 +36,8 @@ def slot_counts(lengths: Tensor, stretch: float | Tensor, limit: int) -> Tensor:
 def slots_for(target: Tensor, stretch: float, *, limit: int, pad: int, jitter: bool) -> Tensor:
     """[B] numbers of slots that can hold the targets, unless `limit` is too low."""
     present = target.ne(pad)
-    lengths, repeats = present.sum(dim=1), (_repeats(target) & present).sum(dim=1)
-    noise = JITTER * (2 * torch.rand_like(lengths, dtype=torch.float32) - 1) if jitter else 0
+    lengths, repeats = present.sum(dim=1), (equals_previous(target) & present).sum(dim=1)
+    noise = JITTER * (2 * draws(lengths) - 1) if jitter else 0
     return slot_counts(lengths, stretch + noise, limit).maximum(lengths + repeats).clamp(max=limit)
 
 
@@ -62,8 +63,4 @@ def align(logits: Tensor, layout: Layout, target: Tensor, *, pad: int, eos: int)
 
 def blank_repeats(slots: Tensor, eos: int) -> Tensor:
     """Keep the first slot of each run, so that to drop every EOS leaves the sentence."""
-    return slots.masked_fill(_repeats(slots), eos)
-
-
-def _repeats(tokens: Tensor) -> Tensor:
-    return F.pad(tokens[..., 1:] == tokens[..., :-1], (1, 0))
+    return slots.masked_fill(equals_previous(slots), eos)

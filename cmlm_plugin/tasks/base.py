@@ -41,7 +41,7 @@ class SharedTaskConfig(FairseqDataclass):
         False, "mask a token that repeats its neighbour before any other"
     )
     iter_decode_no_revision: bool = flag(
-        False, "predict only the masked tokens, with a model that would revise the others"
+        False, "mask and predict as the paper does, with a model that would revise"
     )
     iter_decode_threshold: Optional[float] = flag(
         None, "mask no token that has this probability, and stop when all have it"

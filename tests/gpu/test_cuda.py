@@ -19,6 +19,8 @@ ONE_GPU = "--distributed-world-size 1"
         ("model", "--iter-decode-threshold 0.7 --iter-decode-prune 0.1 --max-len-b 12", 60),
         ("model", "--fp16", 57),
         ("model", "--decode-precision bf16", 52),
+        ("student", "", 60),
+        ("student", "--fp16", 57),
         ("causal_model", "", 60),
         ("causal_model", "--fp16", 57),
     ],

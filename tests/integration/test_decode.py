@@ -29,6 +29,7 @@ needs_int8 = pytest.mark.skipif(not hardware.HAS_ONEDNN, reason="needs oneDNN")
         ("model", SHORTCUTS, SHORTCUTS),
         ("model", "--lenpen 0 --length-prob-weight 3", "--lenpen 0 --length-prob-weight 3"),
         pytest.param("model", INT8, INT8, marks=needs_int8),
+        pytest.param("student", INT8, INT8, marks=needs_int8),
         pytest.param("causal_model", INT8, INT8, marks=needs_int8),
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import TRAINING, run
+from commands import OBJECTIVE, TRAINING, run
 
 BLEU = ["--eval-bleu", "--eval-bleu-args", '{"beam": 1, "max_len_b": 10}']
 
@@ -34,6 +34,7 @@ def torchrun(data, save_dir, *flags):
     "flags",
     [
         ["--task", "cmlm", *BLEU],
+        ["--task", "cmlm", *OBJECTIVE.split()],
         ["--task", "mass", "--mass-parallel"],
     ],
 )
@@ -41,6 +42,7 @@ def test_two_ranks_train_validate_save_and_resume(small, tmp_path, flags):
     """torch's DistributedDataParallel, the default, fails on a parameter that gets no gradient."""
     flags = [*flags, "--max-tokens", "300", "--max-update", "7", "--save-interval-updates", "1"]
     log, (first, second) = torchrun(small, tmp_path, *flags)
+    assert "Warning" not in log
     assert ('"valid_bleu"' in log) == ("--eval-bleu" in flags)
     torch.testing.assert_close(first["weights"], second["weights"], atol=0, rtol=0)
     assert not any(masks in second["masks"] for masks in first["masks"])

@@ -1,19 +1,9 @@
 """A model trained with CTC, glancing and correction, through the real commands."""
 
-import pytest
-from commands import generate, interactive, refusal, run, train
-from conftest import trained
+from commands import OBJECTIVE, generate, interactive, refusal, run, train
 from score_synthetic import score
 
 import cmlm_plugin
-
-OBJECTIVE = "--ctc-stretch 1.5 --glancing 0.25 --correction 0.3"
-
-
-@pytest.fixture(scope="module")
-def student(data, causal_model, once):
-    start = ["--finetune-from-model", causal_model / "model.pt"]
-    return once("student", trained(data, OBJECTIVE, start, "--max-update 300")) / "model"
 
 
 def test_it_learns_and_every_interface_agrees(raw, data, sources, student):

@@ -293,3 +293,20 @@ def test_a_sample_is_not_drawn_again_where_it_is_visible():
     for (best,) in decode(network(correction=0.3), SOURCES, words=hot, keep_history=True):
         for before, after in pairwise(best["history"]):
             assert before["tokens"].eq(after["tokens"])[~after["predicted"]].all()
+
+
+@pytest.mark.usefixtures("either_layout")
+def test_slots_get_their_own_passes_and_masks_in_any_batch():
+    model = network(ctc_stretch=1.5)
+
+    def masks(sources, **options):
+        found = decode(model, sources, passes=Passes(rule="N/4"), keep_history=True, **options)
+        for (best,) in found:
+            assert best["steps"] == math.ceil(best["slots"] / 4)
+        return [[one["predicted"].tolist() for one in best["history"]] for (best,) in found]
+
+    plain = masks(SOURCES, revise=False)
+    assert plain != masks(SOURCES) == [masks([source])[0] for source in SOURCES]
+    for passes in plain:
+        slots, count = len(passes[0]), len(passes)
+        assert [*map(sum, passes)] == [slots * (count - step) // count for step in range(count)]

@@ -4,7 +4,7 @@ import torch
 from cmlm_plugin.decoding.lengths import candidate_lengths
 from cmlm_plugin.decoding.mask_predict import Shortcuts, mask_predict
 from cmlm_plugin.decoding.sampling import Sampling
-from cmlm_plugin.decoding.schedule import Passes, mask_counts
+from cmlm_plugin.decoding.schedule import Passes, mask_counts, still_open
 from cmlm_plugin.errors import UsageError
 
 
@@ -43,7 +43,7 @@ def test_unknown_rules_are_refused(rule):
         Passes(rule=rule)
 
 
-def scripted(answers, lengths, passes, revise=False, **shortcuts):
+def scripted(answers, lengths, passes, revise=False, blank=None, **shortcuts):
     """The result, and the inputs of a model that gives these answers in turn."""
     inputs = []
 
@@ -53,7 +53,14 @@ def scripted(answers, lengths, passes, revise=False, **shortcuts):
 
     start, lengths = torch.full((1, max(lengths)), 99), torch.tensor([lengths])
     return mask_predict(
-        predict, start, lengths, Passes(passes), Shortcuts(**shortcuts), 99, revise=revise
+        predict,
+        start,
+        lengths,
+        Passes(passes),
+        Shortcuts(**shortcuts),
+        99,
+        revise=revise,
+        blank=blank,
     ), inputs
 
 
@@ -81,6 +88,39 @@ def test_revision_renews_the_visible_tokens_and_their_scores():
         [[30, 21, 32]],
         pytest.approx(-0.2),
     )
+
+
+@pytest.mark.parametrize(
+    ("slots", "expected"),
+    [
+        # Masked and unsure: w is a word, b a blank. Masked and sure: W, B. Visible and weakest: v.
+        ("wwwWww", ".xx..x"),
+        ("bwbwBbb", "x.xx.xx"),
+        ("wwvww", ".x..x"),
+        ("WwBv", "...x"),
+        ("WwB", ".x."),
+    ],
+)
+def test_each_run_of_unsure_slots_settles_its_first_word(slots, expected):
+    def row(value):
+        return torch.tensor([[value(slot) for slot in slots]])
+
+    probs = row(lambda slot: 0.1 if slot == "v" else 0.71 if slot.isupper() else 0.69)
+    masked, words = row(lambda slot: slot != "v"), row(lambda slot: slot not in "bB")
+    found = still_open(masked, probs.log(), words, torch.ones_like(masked))
+    assert "".join(".x"[one] for one in found[0].tolist()) == expected
+
+
+def test_hard_phrases_grow_side_by_side():
+    sure, unsure = -0.1, -1.0
+    answers = [
+        ([10, 11, 12, 13, 0, 14, 15], [unsure, unsure, unsure, sure, unsure, unsure, unsure]),
+        ([10, 21, 22, 13, 0, 14, 25], [unsure, unsure, unsure, sure, sure, sure, sure]),
+        ([10, 21, 32, 13, 0, 14, 25], 7 * [sure]),
+    ]
+    result, inputs = scripted(answers, [7], 3, revise=True, blank=0)
+    assert inputs[1:] == [[[10, 99, 99, 13, 99, 14, 99]], [[10, 21, 99, 13, 0, 14, 25]]]
+    assert result.history[-1].tolist() == [[10, 21, 32, 13, 0, 14, 25]]
 
 
 @pytest.mark.parametrize(("skip_idle", "calls"), [(True, 2), (False, 5)])
