@@ -1,6 +1,7 @@
 """fairseq-train, after which each rank saves its weights and the masks that it trained on."""
 
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -26,5 +27,6 @@ if __name__ == "__main__":
     Trainer.train_step = train_step
     train.cli_main()
     # One that is left can abort the exit, though only when it is scheduled late.
-    threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
-    assert not any("gloo" in name for name in threads), threads
+    if sys.platform == "linux":
+        threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+        assert threads and not any("gloo" in name for name in threads), threads

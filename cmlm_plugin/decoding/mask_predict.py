@@ -79,7 +79,8 @@ def mask_predict(
         if step and shortcuts.repeats_first:
             confidence = log_probs - 1000 * weaker_of_repeats(tokens, log_probs, present)
         if step and blank is not None:
-            masked = still_open(masked, log_probs, tokens != blank, free) & (counts > 0)[:, None]
+            masked = still_open(masked, log_probs, tokens != blank, free, shortcuts.threshold)
+            masked &= (counts > 0).unsqueeze(1)
         else:
             masked = lowest(confidence, free, counts)
         if step and shortcuts.threshold is not None:

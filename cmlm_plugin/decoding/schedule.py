@@ -56,7 +56,9 @@ def mask_counts(lengths: Tensor, passes: Tensor, step: Tensor | int) -> Tensor:
     return counts * (step < passes)
 
 
-def still_open(masked: Tensor, log_probs: Tensor, words: Tensor, free: Tensor) -> Tensor:
+def still_open(
+    masked: Tensor, log_probs: Tensor, words: Tensor, free: Tensor, sure: float | None = None
+) -> Tensor:
     """Of the CTC slots that a pass found `masked`, those to mask again. All are [rows, slots].
 
     The sure slots settle, and so does the first of the `words` in each run of unsure ones. The
@@ -64,7 +66,7 @@ def still_open(masked: Tensor, log_probs: Tensor, words: Tensor, free: Tensor) -
     be guessed whole in the last. As in the paper, a row always masks its weakest `free` slot if
     it has no other.
     """
-    unsure = masked & (log_probs < math.log(SURE))
+    unsure = masked & (log_probs < math.log(sure or SURE))
     words_so_far = (unsure & words).cumsum(dim=1)
     before_run = words_so_far.masked_fill(unsure, 0).cummax(dim=1).values
     left = unsure & ~(words & (words_so_far == before_run + 1))

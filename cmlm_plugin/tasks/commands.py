@@ -7,6 +7,7 @@ from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from fairseq.utils import split_paths
 
 from cmlm_plugin.checkpoints.loading import load_checkpoint, read_checkpoint
@@ -38,6 +39,9 @@ def prepare(command: Any, cfg: Any) -> None:
         raise UsageError(f"give --path, such as a model folder's {MODEL_FILE}.")
     for path in map(Path, split_paths(cfg.common_eval.path) if cfg.common_eval.path else []):
         _check_path(path, cfg.task._name, any_task=name == "validate")
+    several = cfg.distributed_training.distributed_world_size > 1
+    if ours and name == "validate" and several and not torch.cuda.is_available():
+        raise UsageError("fairseq-validate needs a GPU for several processes. Run it as one.")
     if not ours or name == "validate":
         return
     if isinstance(sys.stdout, TextIOWrapper):

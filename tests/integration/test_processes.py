@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import OBJECTIVE, TRAINING, run
+from commands import OBJECTIVE, PLUGIN, TRAINING, run
 
 BLEU = ["--eval-bleu", "--eval-bleu-args", '{"beam": 1, "max_len_b": 10}']
 
 
-def torchrun(data, save_dir, *flags):
+def two_ranks(script, *arguments):
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         port = spare.getsockname()[1]
@@ -22,10 +22,14 @@ def torchrun(data, save_dir, *flags):
         f"--nproc-per-node 2 --master-addr 127.0.0.1 --local-addr 127.0.0.1 --master-port {port}"
     )
     command = [Path(sys.executable).with_name("torchrun"), *launch.split()]
-    command += [Path(__file__).parents[1] / "observed_training.py", data, *TRAINING.split()]
-    command += ["--distributed-backend", "gloo", "--save-dir", save_dir, *flags]
+    command += [script, *arguments, "--distributed-backend", "gloo"]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+
+
+def torchrun(data, save_dir, *flags):
+    script = Path(__file__).parents[1] / "observed_training.py"
+    done = two_ranks(script, data, *TRAINING.split(), "--save-dir", save_dir, *flags)
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr, [torch.load(save_dir / f"rank{rank}") for rank in (0, 1)]
 
@@ -52,6 +56,16 @@ def test_two_ranks_train_validate_save_and_resume(small, tmp_path, flags):
     for rank in resumed:
         assert len(rank["masks"]) < rank["updates"] == 7
         torch.testing.assert_close(rank["weights"], first["weights"], atol=0, rtol=0)
+
+
+def test_a_finished_run_ends_cleanly_and_validating_it_on_two_cpus_is_refused(small, tmp_path):
+    flags = ["--task", "cmlm", "--max-update", "1"]
+    torchrun(small, tmp_path, *flags)
+    assert "has reached --max-update" in torchrun(small, tmp_path, *flags)[0]
+    if not torch.cuda.is_available():
+        script = Path(sys.executable).with_name("fairseq-validate")
+        flags = [*PLUGIN.split(), "--task", "cmlm", "--path", tmp_path / "checkpoint_last.pt"]
+        assert "Run it as one" in two_ranks(script, small, *flags).stderr
 
 
 def test_hydra_builds_a_named_architectures_sizes(small, tmp_path):

@@ -99,6 +99,7 @@ def test_revision_renews_the_visible_tokens_and_their_scores():
         ("wwvww", ".x..x"),
         ("WwBv", "...x"),
         ("WwB", ".x."),
+        ("WbbW", ".xx."),
     ],
 )
 def test_each_run_of_unsure_slots_settles_its_first_word(slots, expected):
@@ -109,6 +110,13 @@ def test_each_run_of_unsure_slots_settles_its_first_word(slots, expected):
     masked, words = row(lambda slot: slot != "v"), row(lambda slot: slot not in "bB")
     found = still_open(masked, probs.log(), words, torch.ones_like(masked))
     assert "".join(".x"[one] for one in found[0].tolist()) == expected
+
+
+def test_a_threshold_says_which_slots_are_sure():
+    # 11 and 12 have 0.55, which is enough. So no run is left, and the weakest is masked again.
+    answers = [([10, 11, 12], [-1.0, -0.6, -0.6]), ([20, 11, 12], [-0.1, -0.6, -0.6])]
+    result, inputs = scripted(answers, [3], 10, revise=True, blank=0, threshold=0.5)
+    assert (inputs[1:], result.passes.tolist()) == ([[[99, 11, 12]]], [2])
 
 
 def test_hard_phrases_grow_side_by_side():
